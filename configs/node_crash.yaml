@@ -1,0 +1,6 @@
+# Application nodes die one after another, as in a rough deploy.
+extends: ci
+duration: 6s
+ttl: 4s
+faults:
+  - {kind: node_crash, at: 250ms, every: 500ms}

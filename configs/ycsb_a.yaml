@@ -1,0 +1,6 @@
+# The mix of YCSB's workload A (update-heavy), with its 1,000 records of 1 KB and nothing injected.
+# Our Zipf is not scrambled, so its top keys are hotter than YCSB's.
+keys: 1000
+value_size: 1000
+skew: 0.99
+mix: {read: 50, write: 50}

@@ -1,0 +1,129 @@
+"""Carries out a list of runs on one set of servers, and saves each as it finishes."""
+
+from __future__ import annotations
+
+import asyncio
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from harness import interrupts, machine
+from harness.errors import BadInput, Failure, Interrupted
+from harness.plan import Run
+from harness.report.progress import Progress
+from harness.servers.embedded import ServerChoice, Servers
+from harness.servers.processes import Supervisor
+from harness.store import folder as stored
+from harness.store.folder import Summary
+
+if TYPE_CHECKING:
+    from harness.load.run import Rig
+
+
+@dataclass(frozen=True)
+class Listen:
+    """Where Locust's master waits for workers, and serves its web UI."""
+
+    remote: bool = False
+    host: str = "127.0.0.1"
+    port: int = 0
+    web_port: int | None = None
+
+
+@dataclass
+class Outcome:
+    summaries: dict[Path, list[Summary]] = field(default_factory=dict)  # by result folder
+    interrupted: bool = False
+
+
+def refuse_impossible(runs: Sequence[Run], choice: ServerChoice, listen: Listen) -> None:
+    if listen.remote and not (choice.postgres and choice.redis):
+        raise BadInput("--expect-workers needs --postgres and --redis, at addresses that the workers can reach")
+    for run in runs:
+        if choice.redis and run.workload.maxmemory:
+            raise BadInput(f"{run.workload_name}: maxmemory would reconfigure your Redis; run it without --redis")
+        if choice.postgres and run.workload.replica:
+            raise BadInput(f"{run.workload_name}: replica would copy your PostgreSQL; run it without --postgres")
+
+
+def carry_out(work: Sequence[tuple[Run, Path]], choice: ServerChoice, listen: Listen) -> Outcome:
+    """Each run is saved in a new folder under its path."""
+    interrupts.defer()
+    outcome, runs = Outcome(), [run for run, _ in work]
+    with Supervisor() as supervisor:
+        servers = Servers(supervisor, choice)
+        # These take a while to import, and the servers are starting meanwhile.
+        from harness.load.master import Master
+        from harness.load.run import Rig
+        from harness.load.web import WebView
+        from harness.servers.external import check_fitness
+
+        asyncio.run(check_fitness(choice, runs))
+        master = Master(listen.host, listen.port)
+        web = None if listen.web_port is None else WebView(master.environment, listen.web_port)
+        with Progress([(run.workload.warmup + run.workload.duration).total_seconds() for run in runs]) as progress:
+            if web:
+                progress.say(f"Locust's web UI: http://127.0.0.1:{web.port}")
+            rig = Rig(supervisor, servers, master, listen.remote, web, progress.show)
+            for place, (run, parent) in enumerate(work):
+                progress.begin(place, run.title)
+                summary = _one_run(rig, run, parent, more_runs=place + 1 < len(work))
+                outcome.summaries.setdefault(parent, []).append(summary)
+                try:
+                    interrupts.check()
+                    rig.servers.check_alive()
+                except Interrupted:
+                    outcome.interrupted = True
+                    break
+                except Failure:
+                    if place + 1 < len(work):
+                        rig.servers.stop()
+                        rig.servers = Servers(supervisor, choice)
+    return outcome
+
+
+def _one_run(rig: Rig, run: Run, parent: Path, more_runs: bool) -> Summary:
+    from harness.load.run import Execution
+
+    facts, folder = _identity(run), None
+    try:
+        folder = stored.new_folder(parent, run.folder_name)
+        stored.write_config(folder, run.workload)
+        stored.write_json(folder / stored.FACTS, facts)  # so that a killed run is known as one
+        execution = Execution(rig, run, folder, facts)
+        execution.execute(more_runs)
+        stored.write_json(folder / stored.FACTS, facts)
+        rig.show("verifying")
+        from harness.store.results import verify
+
+        summary = verify(folder)
+        stored.write_json(folder / stored.SUMMARY, summary)
+    except OSError as error:
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise Failure(f"cannot write the result in {parent}: {error.strerror or error}") from None
+    return summary
+
+
+def _identity(run: Run) -> dict[str, Any]:
+    strategy = run.spec.build(run.workload)
+    return {
+        "format": stored.FORMAT,
+        "strategy": run.spec.name,
+        "workload": run.workload_name,
+        "sweep": run.sweep,
+        "repeat": run.repeat,
+        "command": run.command,
+        "started": datetime.fromtimestamp(time.time(), UTC).isoformat(timespec="seconds"),
+        "machine": machine.describe(),
+        "versions": machine.versions(),
+        "promises": [[promise.guarantee, sorted(promise.despite)] for promise in strategy.promises],
+        "has_feed": strategy.feed() is not None,
+        "complete": False,
+        "problems": [],
+        "workers": [],
+    }

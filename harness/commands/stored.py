@@ -1,0 +1,99 @@
+"""`stalebench report`, `explain` and `check`: the commands that need no server."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.errors import BadInput, Exit, Failure
+from harness.store import folder as stored
+from harness.store.folder import Summary
+
+
+@dataclass(frozen=True)
+class Exports:
+    markdown: Path | None
+    junit: Path | None
+    benchmark_json: Path | None
+
+    def __post_init__(self) -> None:
+        refuse_unwritable(self.markdown, self.junit, self.benchmark_json)
+
+
+def refuse_unwritable(*paths: Path | None) -> None:
+    for path in filter(None, paths):
+        if path.is_dir() or not path.parent.is_dir():
+            raise BadInput(f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}")
+
+
+def write_text(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise Failure(f"cannot write {path}: {error.strerror}") from None
+
+
+def present(runs: Sequence[Summary], folder: Path) -> Exit:
+    from harness.report import gate, terminal
+
+    terminal.show(runs)
+    _write_report(runs, folder)
+    print(f"\nReport: {folder / 'report.html'}")
+    return gate.judge(runs).code
+
+
+def _write_report(runs: Sequence[Summary], folder: Path) -> None:
+    from harness.report import files
+
+    try:
+        files.write(folder, runs)
+    except OSError as error:
+        raise Failure(
+            f"cannot write the report in {folder}: {error.strerror}; name another folder with --out"
+        ) from None
+
+
+def report(folders: Sequence[Path], out: Path | None) -> Exit:
+    found = stored.find_runs(folders)
+    from harness.report.progress import Progress
+    from harness.store.results import verify
+
+    runs = []
+    with Progress() as progress:
+        for place, folder in enumerate(found):
+            progress.begin(place, f"verifying {place + 1} of {len(found)}")
+            runs.append(verify(folder))
+    in_place = out is None and len(folders) == 1
+    return present(
+        sorted(runs, key=lambda run: run["started"]), folders[0] if in_place else stored.claim(out, "report")
+    )
+
+
+def explain(folder: Path, episodes: int) -> None:
+    from harness.report import terminal
+
+    terminal.show_episodes(_summaries(folder), episodes)
+
+
+def check(folder: Path, baseline: Path | None, exports: Exports) -> Exit:
+    runs, old_runs = _summaries(folder), _summaries(baseline) if baseline else None
+    from harness.report import exports as formats
+    from harness.report import gate
+
+    verdict = gate.judge(runs, old_runs)
+    print(formats.text(verdict))
+    texts = formats.markdown(verdict), formats.junit(verdict), formats.benchmark_json(runs)
+    for path, text in zip((exports.markdown, exports.junit, exports.benchmark_json), texts, strict=True):
+        if path:
+            write_text(path, text)
+    return verdict.code
+
+
+def _summaries(result: Path) -> list[Summary]:
+    def summary(folder: Path) -> Summary:
+        if (folder / stored.SUMMARY).exists():
+            return stored.read_summary(folder)
+        from harness.store.results import verify
+
+        return verify(folder)
+
+    return [summary(folder) for folder in stored.find_runs([result])]

@@ -1,0 +1,186 @@
+"""A workload: its keys, defaults and limits."""
+
+from datetime import timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, field_validator, model_validator
+
+from harness.thresholds import Threshold
+from harness.units import Count, Duration, Share, Size, parse_number
+from harness.values import HEADER_SIZE
+
+MAX_RATE = 10_000_000
+MAX_PAGES_PER_CATEGORY = 20_000
+MAX_DATABASE_BYTES = 20 * 10**9
+MAX_CONNECTIONS = 800
+MAX_FIRINGS = 10_000
+ZERO = timedelta()
+MILLISECOND = timedelta(milliseconds=1)
+
+
+def _rate(value: object) -> float | str:
+    if str(value).strip().lower() == "max":
+        return "max"
+    rate = parse_number(value)
+    if not 0 < rate <= MAX_RATE:
+        raise ValueError(f"{value!r} must be above 0 and at most {MAX_RATE:,}, or max")
+    return rate
+
+
+def _weight(value: object) -> float:
+    return parse_number(str(value).removesuffix("%"))
+
+
+_NUMERIC = WithJsonSchema({"type": ["number", "string"]})
+Weight = Annotated[float, Field(ge=0), BeforeValidator(_weight), _NUMERIC]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, serialize_by_alias=True)
+
+
+class Mix(Section):
+    read: Weight = Field(0, description="Reads of one product.")
+    write: Weight = Field(0, description="Writes through the strategy.")
+    page: Weight = Field(0, description="Reads of one category page.")
+    external_write: Weight = Field(0, description="SQL that skips the strategy.")
+
+    @model_validator(mode="after")
+    def _reads_something(self) -> Self:
+        if not self.read + self.page:
+            raise ValueError("needs a weight for read or page; a kind that is not named has none")
+        return self
+
+
+class Delay(Section):
+    share: Share = Field(description="Share of calls that stall, on the way there or on the way back.")
+    min: Duration = ZERO
+    max: Duration = ZERO
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.share and not self.max:
+            raise ValueError("needs max, the longest stall")
+        if self.min > self.max:
+            raise ValueError("min is above max")
+        return self
+
+
+class Delays(Section):
+    db: Delay = Delay.model_construct(share=0)
+    cache: Delay = Delay.model_construct(share=0)
+
+
+class Fault(Section):
+    kind: Literal["cache_errors", "cache_outage", "node_crash", "feed_outage", "rollback"]
+    at: Duration = Field(ZERO, description="From the start of the measured window.")
+    lasts: Duration | None = Field(None, alias="for", description="To the end of the run if left out.")
+    every: Duration | None = None
+    share: Share | None = Field(None, description="For cache_errors and rollback.")
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        takes_share = self.kind in ("cache_errors", "rollback")
+        if takes_share != (self.share is not None):
+            raise ValueError(f"{self.kind} {'needs a' if takes_share else 'takes no'} share")
+        if self.kind == "node_crash" and self.lasts is not None:
+            raise ValueError("node_crash takes no `for`: a new node takes over at once")
+        if self.every is not None and self.kind != "node_crash" and self.lasts is None:
+            raise ValueError("`every` needs `for`")
+        if self.every is not None and self.every <= (self.lasts or ZERO):
+            raise ValueError("`every` must be longer than `for`, and above zero")
+        return self
+
+    def starts(self, duration: timedelta) -> list[timedelta]:
+        if self.at >= duration:
+            return []
+        every = self.every or duration
+        return [self.at + n * every for n in range(-((self.at - duration) // every))]
+
+
+class Replica(Section):
+    delay: Duration = Field(description="How long the replica waits before it applies a commit.")
+
+
+class Workload(Section):
+    duration: Duration = Field(timedelta(seconds=15), description="The measured window.")
+    warmup: Duration = Field(timedelta(seconds=2), description="Load before the measured window.")
+    seed: Count = Field(1, ge=0, lt=2**62)
+    users: Count = Field(500, ge=1, le=200_000, description="Locust users; each is one session.")
+    rate: Annotated[float | Literal["max"], BeforeValidator(_rate), _NUMERIC] = Field(
+        2000, description="Operations a second over all users, or max."
+    )
+    workers: Count = Field(1, ge=1, le=64, description="Locust worker processes.")
+    nodes: Count = Field(4, ge=1, le=256, description="Application instances over all workers.")
+    db_connections: Count = Field(8, ge=1, le=MAX_CONNECTIONS, description="PostgreSQL connections per node.")
+    cache_client: Literal["multiplexed", "pool"] = "multiplexed"
+    keys: Count = Field(2000, ge=1, le=20_000_000, description="Products.")
+    skew: Annotated[float, BeforeValidator(parse_number), _NUMERIC] = Field(
+        0.5, ge=0, le=10, description="Zipf exponent; 0 is uniform."
+    )
+    value_size: Size = Field(200, ge=HEADER_SIZE, le=10 * 2**20, description="Bytes.")
+    categories: Count = Field(20, ge=1, le=1_000_000)
+    page_size: Count = Field(20, ge=1, le=10_000, description="Products on a category page.")
+    ttl: Duration = timedelta(seconds=5)
+    timeout: Duration = Field(timedelta(seconds=5), description="How long an operation may wait, and may run.")
+    mix: Mix = Mix.model_construct(read=85, write=15)
+    read_back: Share = Field(0, description="Share of writes after which the user reads that key.")
+    sample_rate: Count = Field(200, ge=0, le=10_000, description="The live sampler's looks a second.")
+    delays: Delays = Delays.model_construct()
+    faults: list[Fault] = Field([], max_length=100)
+    maxmemory: Size | None = Field(None, ge=1, description="Redis memory above that of the empty server.")
+    eviction: Literal[
+        "allkeys-lru", "allkeys-lfu", "allkeys-random", "volatile-lru", "volatile-lfu", "volatile-random",
+        "volatile-ttl", "noeviction",
+    ] = "allkeys-lru"  # fmt: skip
+    replica: Replica | None = Field(None, description="A streaming replica that serves the cache's loads.")
+    strategies: dict[str, dict[str, Any]] = Field({}, description="Options by strategy name.")
+    thresholds: dict[str, str] = Field({}, description='Limits on figures of summary.json, such as "< 0.01".')
+
+    @field_validator("duration", "ttl", "timeout")
+    @classmethod
+    def _positive(cls, duration: timedelta) -> timedelta:
+        if duration < MILLISECOND:
+            raise ValueError("must be at least 1ms")
+        return duration
+
+    @field_validator("thresholds")
+    @classmethod
+    def _thresholds_parse(cls, thresholds: dict[str, str]) -> dict[str, str]:
+        for figure, rule in thresholds.items():
+            Threshold.parse(figure, rule)
+        return thresholds
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        limits = {
+            "duration: with the warm-up it is over the limit of 24h": self.duration + self.warmup > timedelta(days=1),
+            f"nodes: {self.workers} workers need at least as many nodes": self.nodes < self.workers,
+            f"users: {self.workers} workers need at least as many users": self.users < self.workers,
+            f"nodes: nodes times db_connections is over the limit of {MAX_CONNECTIONS}": (
+                self.nodes * self.db_connections > MAX_CONNECTIONS
+            ),
+            "keys: keys times value_size is over the limit of 20GB": self.keys * self.value_size > MAX_DATABASE_BYTES,
+            "categories: there are more categories than keys": bool(self.mix.page) and self.categories > self.keys,
+            f"page_size: a category would have more than the limit of {MAX_PAGES_PER_CATEGORY:,} pages": (
+                self.pages_per_category > MAX_PAGES_PER_CATEGORY
+            ),
+            f"faults: one would fire more than the limit of {MAX_FIRINGS:,} times": any(
+                fault.every and self.duration / fault.every > MAX_FIRINGS for fault in self.faults
+            ),
+            "eviction: it needs maxmemory": self.maxmemory is None and self.eviction != "allkeys-lru",
+        }
+        for message, broken in limits.items():
+            if broken:
+                raise ValueError(message)
+        return self
+
+    @property
+    def pages_per_category(self) -> int:
+        return -(-self.keys // (self.categories * self.page_size)) if self.mix.page else 0
+
+    @property
+    def conditions(self) -> set[str]:
+        """What a promise must cover to apply to this workload."""
+        settings = {"external_write": self.mix.external_write, "eviction": self.maxmemory, "replica": self.replica}
+        return {fault.kind for fault in self.faults} | {name for name, value in settings.items() if value}

@@ -1,0 +1,110 @@
+"""The run's one consumer of a change feed: it reconnects the feed, adds its lag and hands events to the strategy."""
+
+import asyncio
+from collections import deque
+from time import monotonic_ns
+from typing import Any
+
+from harness.feed import Event, Feed, Source
+from harness.layout import subject_of
+from harness.load.clock import Clock
+from harness.load.node import LoadNode
+from harness.load.recorder import Recorder
+from harness.records import DELIVER
+from harness.seam.node import cause
+from harness.seam.operations import Delivery, event_for
+from harness.servers import postgres
+from harness.units import nanoseconds
+
+_MAX_KEYS = 2000  # in one batch
+_RETRY_NS = 20_000_000
+
+
+class Consumer:
+    def __init__(self, feed: Feed, node: LoadNode, url: str, clock: Clock, recorder: Recorder) -> None:
+        self.feed, self._node, self._clock, self._recorder = feed, node, clock, recorder
+        feed.source = Source(url, node.layout.name)
+        self._queue: deque[tuple[int, Event]] = deque()
+        self._arrived = asyncio.Event()
+        self._connected = asyncio.Event()
+        self._active_ns = self._away_until_ns = 0
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def start(self) -> None:
+        connection = await self._node.primary.acquire()
+        await self.feed.install(connection)
+        self._node.primary.release(connection)
+        await self._node.start()
+        self._stream = asyncio.create_task(self.feed.stream(self._receive, self._on_connected))
+        connected = asyncio.create_task(self._connected.wait())
+        await asyncio.wait([self._stream, connected], return_when=asyncio.FIRST_COMPLETED)
+        if self._stream.done():
+            raise self._stream.exception() or ConnectionError("the feed ended before it had connected")
+        self._tasks = [asyncio.create_task(self._keep_connected()), asyncio.create_task(self._deliver())]
+
+    async def cut_off(self, until_ns: int) -> int:
+        self._away_until_ns = max(self._away_until_ns, until_ns)
+        connection = await self._node.primary.acquire()
+        ended = await postgres.end_connections(connection, self.feed.source.application)
+        self._node.primary.release(connection)
+        await asyncio.wait([self._stream], timeout=0.05)
+        self._stream.cancel()  # a feed that would reconnect by itself has to stay away too
+        return ended
+
+    def idle_since(self, since_ns: int) -> bool:
+        quiet = monotonic_ns() - max(since_ns, self._active_ns) > nanoseconds(self.feed.quiet)
+        return self._connected.is_set() and not self._queue and quiet
+
+    def _on_connected(self) -> None:
+        self._active_ns = monotonic_ns()
+        self._connected.set()
+
+    def _receive(self, product: int, version: int, category_version: int, write_id: int, position: Any) -> None:
+        self._active_ns = monotonic_ns()
+        event = event_for(self._node.layout, product, version, category_version, write_id, position)
+        self._queue.append((self._active_ns + nanoseconds(self.feed.lag), event))
+        self._arrived.set()
+
+    async def _keep_connected(self) -> None:
+        while True:
+            await asyncio.wait([self._stream])
+            self._connected.clear()
+            error = None if self._stream.cancelled() else self._stream.exception()
+            if error and monotonic_ns() > self._away_until_ns:
+                self._recorder.error("the feed", error)
+            await self._clock.sleep(_RETRY_NS)
+            while monotonic_ns() < self._away_until_ns:
+                await self._clock.until(self._away_until_ns)
+            self._stream = asyncio.create_task(self.feed.stream(self._receive, self._on_connected))
+
+    async def _deliver(self) -> None:
+        while True:
+            while not self._queue:
+                self._arrived.clear()
+                await self._arrived.wait()
+            if self._queue[0][0] > monotonic_ns():
+                await self._clock.until(self._queue[0][0])
+            events, began_ns = self._due(), monotonic_ns()
+            cause.set(Delivery(events))
+            try:
+                await self._node.strategy.on_changes(events)
+            except Exception as error:
+                self._recorder.error("on_changes", error)
+                await self._clock.sleep(_RETRY_NS)
+                continue
+            self.feed.acknowledge(events)
+            for event in events:
+                self._queue.popleft()
+                delivery = Delivery([event])
+                for group in event.groups:
+                    subject = subject_of(group.key)
+                    self._recorder.call(DELIVER, delivery, self._node.number, subject, began_ns, version=group.version)
+
+    def _due(self) -> list[Event]:
+        events, keys, now = [], 0, monotonic_ns()
+        for due_ns, event in self._queue:
+            if due_ns > now or keys >= _MAX_KEYS:
+                break
+            events.append(event)
+            keys += len(event.keys)
+        return events

@@ -1,0 +1,155 @@
+"""The master's own work on the servers, on an event loop in a thread: set-up, watching, and removal."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import uvloop
+
+from harness.errors import Failure
+from harness.layout import Layout
+from harness.load.master import Master
+from harness.plan import Run
+from harness.servers import keyspace, postgres
+from harness.servers.addresses import Addresses, redact
+from harness.servers.external import talking_to
+from harness.verify import memory
+from harness.verify.sampler import Looker, Sampler
+
+Result = TypeVar("Result")
+
+
+class Control:
+    def __init__(self, master: Master, run: Run, layout: Layout) -> None:
+        self._master, self._run, self._workload, self._layout = master, run, run.workload, layout
+        self._name = f"{layout.name}_control"  # while these connections live, `stalebench clean` spares the run
+        self._loop = uvloop.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._addresses: Addresses | None = None
+        self._database: Any = None
+        self._redis: Any = None
+        self._looker: Looker | None = None
+        self._sampler: Sampler | None = None
+        self._watchers: list[Future[Any]] = []
+        self._memory_series: list[tuple[float, int]] = []
+        self.evictions: list[tuple[int, bytes]] = []
+
+    def create(self, addresses: Addresses) -> dict[str, str]:
+        """Make the run's schema, and return the servers' versions."""
+        self._addresses = addresses
+        return self._do(self._create(addresses), None, "filling the database")
+
+    def limit_memory(self) -> None:
+        if self._workload.maxmemory:
+            self._do(self._limit_memory(self._workload.maxmemory), 30, "setting maxmemory")
+
+    def start_watching(self, window_ns: int) -> None:
+        assert self._sampler
+        end_ns = window_ns + int(self._workload.duration.total_seconds() * 1e9)
+        series = memory.follow(self._redis, self._layout, window_ns, end_ns, self._memory_series)
+        self._watchers = [self._start(self._sampler.run(window_ns, end_ns)), self._start(series)]
+
+    def check(self) -> None:
+        for watcher in self._watchers:
+            if watcher.done():
+                with talking_to("a server stopped answering the verifier"):
+                    watcher.result()
+
+    def sampled_so_far(self) -> tuple[int, int]:
+        return (self._sampler.samples, self._sampler.behind) if self._sampler else (0, 0)
+
+    def measure_memory(self) -> dict[str, Any]:
+        return self._do(self._measure_memory(), 300, "measuring memory")
+
+    def conclude(self) -> dict[str, Any]:
+        assert self._sampler
+        self._master.wait(lambda: all(watcher.done() for watcher in self._watchers), 30, "the sampler")
+        self.check()
+        committed = self._do(self._database.fetchval("SELECT count(*) FROM ledger"), 60, "counting the commits")
+        return {"sampled": self._sampler.result(), "commits": committed, "memory_series": self._memory_series}
+
+    def close(self) -> list[str]:
+        """Remove all that the run made, and return what went wrong with that."""
+        self._loop.call_soon_threadsafe(lambda: [task.cancel() for task in asyncio.all_tasks(self._loop)])
+        self._loop.call_soon_threadsafe(self._loop.call_later, 1, self._loop.stop)
+        if self._looker:
+            with contextlib.suppress(Exception):
+                self._start(self._disconnect(self._looker)).result(1)
+        # On a new loop and new connections: a strategy's peek may have blocked the old ones.
+        return asyncio.run(self._remove(self._addresses)) if self._addresses else []
+
+    def _start(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def _do(self, work: Coroutine[Any, Any, Result], seconds: float | None, what: str) -> Result:
+        future = self._start(work)
+        self._master.wait(future.done, seconds, what)
+        with talking_to(what):
+            return future.result()
+
+    async def _create(self, addresses: Addresses) -> dict[str, str]:
+        self._database = await postgres.connect(addresses.postgres, self._layout.name, self._name)
+        self._redis = keyspace.client(addresses.redis, self._name)
+        info = await self._redis.info("server")
+        await postgres.create_schema(self._database, self._layout)
+        try:
+            self._looker = Looker(self._run.spec, self._workload, self._layout, addresses)
+        except Exception as error:
+            raise Failure(f"{self._run.spec.name} could not be created: {type(error).__name__}: {error}") from None
+        await self._looker.connect()
+        self._sampler = Sampler(self._looker, self._workload)
+        redis = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {info['redis_version']}"
+        return {"postgres": f"PostgreSQL {self._database.get_settings().server_version}", "redis": redis}
+
+    async def _limit_memory(self, headroom: int) -> None:
+        listener = self._redis.pubsub(ignore_subscribe_messages=True)
+        await listener.subscribe("__keyevent@0__:evicted")
+
+        async def note_evictions() -> None:
+            async with listener:
+                while True:
+                    if message := await listener.get_message(timeout=1):
+                        self.evictions.append((time.monotonic_ns(), message["data"]))
+
+        self._listening = asyncio.create_task(note_evictions())
+        await self._redis.config_set("notify-keyspace-events", "Ee")
+        await self._redis.config_set("maxmemory-policy", self._workload.eviction)
+        await self._redis.config_set("maxmemory", await memory.settled_usage(self._redis) + headroom)
+
+    async def _measure_memory(self) -> dict[str, Any]:
+        assert self._looker
+        in_redis, in_postgres = await asyncio.gather(
+            memory.in_redis(self._redis, self._looker), memory.in_postgres(self._database, self._layout.name)
+        )
+        if self._workload.maxmemory:
+            await self._redis.config_set("maxmemory", 0)
+        return in_redis | in_postgres | {"evictions": len(self.evictions) if self._workload.maxmemory else None}
+
+    async def _disconnect(self, looker: Looker) -> None:
+        self._database.terminate()
+        await looker.connections.close()
+        await self._redis.aclose()
+
+    async def _remove(self, addresses: Addresses) -> list[str]:
+        async def from_postgres() -> None:
+            connection = await postgres.connect(addresses.postgres, "pg_catalog", self._name)
+            await postgres.remove_run(connection, self._layout.name)
+            await connection.close()
+
+        async def from_redis() -> None:
+            async with keyspace.client(addresses.redis, self._name) as redis:
+                if self._workload.maxmemory:
+                    await redis.config_set("maxmemory", 0)
+                await keyspace.remove_run(redis, self._layout.name)
+
+        removals = [asyncio.wait_for(removal(), 60) for removal in (from_postgres, from_redis)]
+        outcomes = await asyncio.gather(*removals, return_exceptions=True)
+        return [
+            redact(f"{self._layout.name} could not be removed from {server} ({error!r}); see `stalebench clean`")
+            for server, error in zip(("PostgreSQL", "Redis"), outcomes, strict=True)
+            if error
+        ]

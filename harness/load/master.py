@@ -1,0 +1,171 @@
+"""Locust's master, and calls to its workers. Everything here waits through gevent."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import gevent
+import locust.runners
+from gevent.event import Event
+from locust import User, task
+from locust.env import Environment
+
+from harness import interrupts
+from harness.errors import BadInput, Failure
+
+_CLOCK_READINGS = 25
+
+
+class Session(User):
+    """The master only counts users. The workers' class of this name runs them."""
+
+    @task
+    def run_on_a_worker(self) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Offset:
+    """A worker's clock minus the master's lies between these two."""
+
+    low: int = 0
+    high: int = 0
+
+    @property
+    def middle(self) -> int:
+        return (self.low + self.high) // 2
+
+    def widened(self, other: "Offset") -> "Offset":
+        return Offset(min(self.low, other.low), max(self.high, other.high))
+
+
+class Master:
+    def __init__(self, host: str, port: int) -> None:
+        logging.getLogger().addHandler(logging.NullHandler())
+        locust.runners.HEARTBEAT_LIVENESS = 10  # seconds; a busy worker is not a lost one
+        self.environment = Environment(user_classes=[Session])
+        try:
+            self.runner = self.environment.create_master_runner(host, port)
+        except (SystemExit, locust.exception.RPCError):
+            raise BadInput(
+                f"cannot listen on {host}:{port}; is the address this machine's, and the port free?"
+            ) from None
+        self.port: int = self.runner.server.port
+        self.workers: list[str] = []
+        self.on_records: Callable[[int, dict[str, bytes]], None] = lambda *_: None
+        self.on_wait: Callable[[], None] = lambda: None
+        self._waiting: dict[str, str] = {}  # workers that have said hello, with their versions
+        self._answers: dict[tuple[str, str], Any] = {}
+        self._failure: str | None = None
+        self._news = Event()
+        self._checked = 0.0
+        for kind in ("hello", "answer", "records", "failed"):
+            self.runner.register_message(kind, self._on_message)
+
+    def wait(self, done: Callable[[], object], seconds: float | None, what: str, heed: bool = True) -> None:
+        """`heed` is off only to collect what is left of a run that has already failed."""
+        began = time.monotonic()
+        while not done():
+            if heed:
+                self._check()
+            if seconds is not None and time.monotonic() - began > seconds:
+                raise Failure(f"{what} did not finish within {seconds:.0f} s")
+            self._news.wait(0.02)
+            self._news.clear()
+
+    def enlist(self, count: int, seconds: float | None) -> None:
+        self.wait(lambda: len(self._waiting) >= count, seconds, "starting the workers")
+        self.workers = list(self._waiting)[:count]
+        theirs, ours = {self._waiting.pop(worker) for worker in self.workers}, version("stalebench")
+        if theirs != {ours}:
+            raise Failure(f"a worker has stalebench {max(theirs - {ours})}, and the master has {ours}")
+
+    def call(
+        self, method: str, *args: Any, each: Sequence[Any] | None = None, seconds: float = 120, heed: bool = True
+    ) -> list[Any]:
+        """Call a Generator method on all workers; with `each`, on as many as it has entries, one entry each."""
+        workers = self.workers if each is None else self.workers[: len(each)]
+        for place, worker in enumerate(workers):
+            self._ask(worker, method, args if each is None else each[place])
+        expected = [(worker, method) for worker in workers]
+        what = f"the workers' {method.replace('_', ' ')}"
+        self.wait(lambda: all(key in self._answers for key in expected), seconds, what, heed)
+        return [self._answers.pop(key) for key in expected]
+
+    def spawn_users(self, users: int) -> None:
+        bystanders = {
+            name: self.runner.clients.pop(name) for name in list(self.runner.clients) if name not in self.workers
+        }
+        self.runner.start(users, spawn_rate=users)
+        self.runner.clients.update(bystanders)
+        deadline = time.monotonic() + 120
+        while sum(counts := self.call("count_users")) < users:
+            if time.monotonic() > deadline:
+                raise Failure(f"Locust spawned only {sum(counts)} of {users} users")
+            gevent.sleep(0.01)
+        self.call("number_users", each=[[sum(counts[:place])] for place in range(len(counts))])
+
+    def offsets(self) -> list[Offset]:
+        return [self._offset(worker) for worker in self.workers]
+
+    def dismiss(self, more: bool) -> None:
+        """Workers serve one run each, so that no run inherits a strategy's state."""
+        for worker in self.workers if more else [*self.workers, *self._waiting]:
+            self.runner.send_message("leave", {"more": more}, worker)
+            with contextlib.suppress(KeyError):
+                del self.runner.clients[worker]
+        self.runner.stop(send_stop_to_client=False)
+        self.runner.update_state(locust.runners.STATE_STOPPED)
+        self.workers, self._answers, self._failure = [], {}, None
+        gevent.sleep(0.01)
+
+    def forget_waiting(self) -> None:
+        for worker in self._waiting:
+            self.runner.clients.pop(worker, None)
+        self._waiting.clear()
+
+    def _offset(self, worker: str) -> Offset:
+        lows, highs = [], []
+        for _ in range(_CLOCK_READINGS):
+            sent = time.monotonic_ns()
+            self._ask(worker, "clock", [])
+            self.wait(lambda: (worker, "clock") in self._answers, 30, "reading a worker's clock")
+            reading = self._answers.pop((worker, "clock"))
+            lows.append(reading - time.monotonic_ns())
+            highs.append(reading - sent)
+        return Offset(*sorted((max(lows), min(highs))))
+
+    def _ask(self, worker: str, method: str, args: Sequence[Any]) -> None:
+        self.runner.send_message("call", {"method": method, "args": list(args)}, worker)
+
+    def _check(self) -> None:
+        interrupts.check()
+        if self._failure or time.monotonic() - self._checked > 0.2:
+            self._checked = time.monotonic()
+            self.on_wait()  # first: a dead server is the cause of what the workers then report
+        if self._failure:
+            raise Failure(self._failure)
+        for place, worker in enumerate(self.workers):
+            if worker not in self.runner.clients or self.runner.clients[worker].state == locust.runners.STATE_MISSING:
+                raise Failure(f"worker {place + 1} was lost: it stopped sending heartbeats")
+
+    def _on_message(self, msg: Any, **_: object) -> None:
+        worker = msg.node_id
+        if msg.type == "hello":
+            self._waiting[worker] = msg.data["version"]
+        elif worker not in self.workers:
+            return
+        elif msg.type == "answer":
+            self._answers[worker, msg.data.get("method", "clock")] = msg.data["result"]
+        elif msg.type == "failed":
+            self._failure = self._failure or f"worker {self.workers.index(worker) + 1}: {msg.data['why'].rstrip()}"
+        else:
+            try:
+                self.on_records(self.workers.index(worker), msg.data)
+            except OSError as error:
+                self._failure = f"the history could not be written: {error.strerror}"
+        self._news.set()

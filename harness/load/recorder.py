@@ -1,0 +1,93 @@
+"""What a worker writes down: operations, the calls that explain them, counts and errors."""
+
+import traceback
+from asyncio import CancelledError
+from collections.abc import Sequence
+from pathlib import Path
+from time import monotonic_ns
+from typing import Any
+from zlib import crc32
+
+from harness import values
+from harness.layout import Layout, as_text, subject_of
+from harness.records import APPLIED, CACHE, FAILED, NONE, READER, REFUSED, pack_call
+from harness.seam.commands import CHANGE_NOTHING, DELETES, SCRIPTS, keys_of, without_transaction
+from harness.seam.node import Cause, Injected
+from harness.seam.wire import Command
+from harness.servers.addresses import redact
+
+_MAX_ERROR_KINDS = 20
+_HARNESS = str(Path(__file__).parents[1])
+
+
+class Recorder:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.operations = bytearray()
+        self.calls = bytearray()
+        self.commands = self.queries = 0
+        self.errors: dict[tuple[Any, ...], dict[str, Any]] = {}
+
+    def take(self) -> dict[str, bytes]:
+        batch = {"operations": bytes(self.operations), "calls": bytes(self.calls)}
+        self.operations.clear()
+        self.calls.clear()
+        return batch
+
+    def call(
+        self, call: int, by: Cause, node: int, subject: int, sent_ns: int,
+        page: int = NONE, version: int = NONE, command: str = "", redis_key: int = 0, result: int = APPLIED,
+    ) -> None:  # fmt: skip
+        self.calls += pack_call(
+            call, by.actor, result, by.source, node, by.user, by.write_for(subject), command.encode(), redis_key,
+            subject, page, version, by.loaded_ns, sent_ns, monotonic_ns(),
+        )  # fmt: skip
+
+    def cache_call(
+        self, by: Cause, node: int, commands: Sequence[Command], replies: list[Any] | None, sent_ns: int
+    ) -> None:
+        """Note each command that stores a value or may invalidate one. `replies` is None if Redis never got them."""
+        for command, reply in without_transaction(commands, replies or [None] * len(commands)):
+            name = command[0]
+            if name in CHANGE_NOTHING:
+                continue
+            keys = keys_of(command)
+            result = APPLIED
+            if replies is None or isinstance(reply, Exception):
+                result = FAILED
+            elif (reply is None and name == "SET") or (reply == 0 and (name in SCRIPTS or name == "SETNX")):
+                result = REFUSED
+            if name == "EVALSHA" and type(reply).__name__ == "NoScriptError":
+                continue  # the script follows in full
+            stamp = None if name in DELETES else next(filter(None, map(values.find, reversed(command[-6:]))), None)
+            if stamp:
+                subject, page = self.layout.subject(stamp[0])
+                self.call(
+                    CACHE, by, node, subject, sent_ns, page, stamp[1], name, _digest(keys[0] if keys else ""), result
+                )
+            if by.actor != READER:
+                others = dict(zip(map(subject_of, reversed(keys)), reversed(keys), strict=True))
+                for other, key in others.items():
+                    if other != NONE and not (stamp and other == subject):
+                        self.call(CACHE, by, node, other, sent_ns, NONE, NONE, name, _digest(key), result)
+
+    def error(self, during: str, error: BaseException) -> None:
+        """Count it, and keep the traceback of the first of its kind."""
+        kind = (during, type(error), *[line for _, line in traceback.walk_tb(error.__traceback__)][-3:])
+        if kind not in self.errors and len(self.errors) >= _MAX_ERROR_KINDS:
+            kind = next(reversed(self.errors))
+        if kind not in self.errors:
+            frames = [each for each in traceback.extract_tb(error.__traceback__) if _HARNESS not in each.filename]
+            what = "timed out" if isinstance(error, CancelledError) else f"{type(error).__name__}: {error}"
+            self.errors[kind] = {
+                "during": during,
+                "message": redact(what)[:500],
+                "traceback": redact("".join(traceback.format_list(frames[:8]))),
+                "injected": isinstance(error, Injected),
+                "count": 0,
+            }
+        self.errors[kind]["count"] += 1
+
+
+def _digest(key: object) -> int:
+    return crc32(as_text(key).encode())

@@ -1,0 +1,143 @@
+"""From the command line to a checked list of runs. Nothing here needs a server."""
+
+import itertools
+import math
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness import catalog, workloads
+from harness.catalog import Spec
+from harness.config import Workload
+from harness.errors import BadInput, suggest
+
+MAX_RUNS = 2000
+
+
+@dataclass(frozen=True)
+class Run:
+    spec: Spec
+    workload: Workload
+    workload_name: str
+    sweep: dict[str, str]
+    repeat: int
+    command: str  # reproduces this run alone
+    given_options: dict[str, dict[str, Any]]  # `workload.strategies` has the defaults filled in
+
+    @property
+    def title(self) -> str:
+        swept = "".join(f" {key}={value}" for key, value in self.sweep.items())
+        return f"{self.spec.name} on {self.workload_name}{swept}"
+
+    @property
+    def folder_name(self) -> str:
+        parts = [self.workload_name, self.spec.name, *self.sweep.values(), str(self.repeat)]
+        return "-".join(re.sub(r"[^\w.]+", "_", part)[:40] for part in parts)[:200].lstrip(".")
+
+
+@dataclass
+class Plan:
+    runs: list[Run] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)  # strategy: what it lacks
+
+
+def strategy_files(names: Sequence[str], folder: Path = catalog.SHIPPED) -> dict[Path, bool]:
+    """Each strategy's file, and whether it was asked for by name."""
+    files: dict[Path, bool] = {}
+    for name in names:
+        if name == "all":
+            files |= {path: files.get(path, False) for path in catalog.shipped(folder).values()}
+        else:
+            files[catalog.find(name, folder)] = True
+    _refuse_namesakes("strategies", list(files))
+    return files
+
+
+def available(spec: Spec, workload: Workload, asked_by_name: bool, skipped: dict[str, str]) -> bool:
+    missing = spec.build(workload).missing()
+    if missing and asked_by_name:
+        raise BadInput(f"{spec.name} {missing}")
+    if missing:
+        skipped[spec.name] = missing
+    return not missing
+
+
+def make(
+    strategies: Sequence[str],
+    configs: Sequence[str],
+    sets: Sequence[str] = (),
+    sweeps: Sequence[str] = (),
+    repeats: int = 1,
+    folder: Path = catalog.SHIPPED,
+) -> Plan:
+    files = strategy_files(strategies, folder)
+    paths = {workloads.find(name): name for name in configs}
+    _refuse_namesakes("workloads", list(paths))
+    fixed = dict(_assignment("--set", text) for text in sets)
+    swept = _sweeps(sweeps, fixed)
+    count = len(files) * len(paths) * repeats * math.prod(map(len, swept.values()))
+    if count > MAX_RUNS:
+        raise BadInput(f"that would be {count:,} runs, and the limit is {MAX_RUNS:,}; narrow --sweep or --repeat")
+
+    plan, combinations = Plan(), []
+    for path, given_name in paths.items():
+        settings = workloads.read(path)
+        origin = f"{path}{' with --set' if fixed else ''}{' with --sweep' if swept else ''}"
+        for values in itertools.product(*swept.values()):
+            point = dict(zip(swept, values, strict=True))
+            workload = workloads.resolve(settings, fixed | point, origin)
+            specs = {file: catalog.specify(file, workload, origin, folder) for file in files}
+            _check_unused_options(workload, list(specs.values()), origin, folder)
+            for file, spec in specs.items():
+                if available(spec, workload, files[file], plan.skipped):
+                    words = ["-s", spec.name if file.parent == folder else str(file), "-c", given_name]
+                    combinations.append((spec, workload, path.stem, point, words))
+
+    for repeat in range(repeats):
+        # Every other round runs backwards, so that a drifting machine favours no position.
+        for spec, workload, name, point, words in combinations[:: -1 if repeat % 2 else 1]:
+            seed = workload.seed + repeat
+            overrides = fixed | point | ({"seed": str(seed)} if repeat else {})
+            options = [word for key, value in overrides.items() for word in ("--set", f"{key}={value}")]
+            resolved = workload.model_copy(update={"seed": seed, "strategies": spec.all_options()})
+            command = shlex.join(["stalebench", "run", *words, *options])
+            plan.runs.append(Run(spec, resolved, name, point, repeat + 1, command, workload.strategies))
+    return plan
+
+
+def _assignment(option: str, text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise BadInput(f"{option} {text}: write it as key=value")
+    return key.strip(), value.strip()
+
+
+def _sweeps(sweeps: Sequence[str], fixed: dict[str, str]) -> dict[str, list[str]]:
+    swept: dict[str, list[str]] = {}
+    for key, text in (_assignment("--sweep", sweep) for sweep in sweeps):
+        if key in swept or key in fixed:
+            raise BadInput(f"--sweep {key}: that key is given twice")
+        swept[key] = list(dict.fromkeys(value.strip() for value in text.split(",")))
+    return swept
+
+
+def _refuse_namesakes(kind: str, paths: list[Path]) -> None:
+    seen: dict[str, Path] = {}
+    for path in paths:
+        if (other := seen.setdefault(path.stem, path)) != path:
+            raise BadInput(f"two {kind} are named {path.stem} ({other} and {path}); rename one")
+
+
+def _check_unused_options(workload: Workload, specs: list[Spec], origin: str, folder: Path) -> None:
+    """A misspelt name under `strategies:` would silently leave the defaults in place."""
+    running = {name.replace("-", "_") for spec in specs for name in spec.all_options()}
+    known = catalog.shipped(folder)
+    neighbours = {catalog.name_of(path) for spec in specs for path in Path(spec.path).parent.glob("*.py")}
+    for name in workload.strategies.keys() - running:
+        if name in known:
+            catalog.specify(known[name], workload, origin, folder)
+        elif name not in neighbours:
+            raise BadInput(f"{origin}: strategies.{name}: unknown strategy; {suggest(name, running | set(known))}")

@@ -1,0 +1,45 @@
+"""What a strategy declares about itself. Runs and the race explorer hold it to that."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.errors import suggest
+
+ANYTHING = frozenset(
+    {"external_write", "cache_errors", "cache_outage", "node_crash", "feed_outage", "rollback", "eviction", "replica"}
+)
+WORDING = {
+    "never_stale": "never stale",
+    "read_your_writes": "read-your-writes",
+    "age_within_ttl": "age within the TTL",
+}
+
+
+@dataclass(frozen=True)
+class Promise:
+    """A guarantee for the application's own writes with nothing failing, and `despite` these conditions too."""
+
+    guarantee: Literal["never_stale", "read_your_writes", "age_within_ttl"]
+    despite: Set[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        if self.guarantee not in WORDING:
+            raise ValueError(f"unknown guarantee {self.guarantee!r}; {suggest(self.guarantee, WORDING)}")
+        for condition in set(self.despite) - ANYTHING:
+            raise ValueError(f"unknown condition {condition!r}; {suggest(condition, ANYTHING)}")
+
+    def covers(self, conditions: Set[str]) -> bool:
+        return conditions <= self.despite
+
+    def __str__(self) -> str:
+        wording, excepted = WORDING[self.guarantee], ANYTHING - self.despite
+        if not excepted:
+            return f"{wording}, whatever fails"
+        if len(excepted) <= len(self.despite):
+            return f"{wording}, except with {', '.join(sorted(excepted))}"
+        return f"{wording}, with no faults" + (f" but {', '.join(sorted(self.despite))}" if self.despite else "")
+
+
+# What any cache with a TTL gives. A lagging replica adds its lag to the age.
+WITHIN_TTL = Promise("age_within_ttl", despite=ANYTHING - {"replica"})

@@ -1,0 +1,53 @@
+"""The fixed-size rows in which workers record operations and calls, and the names of their codes."""
+
+from struct import Struct
+
+NONE = -1  # in any number column: null
+
+OPS = ("read", "write", "page", "external_write")
+READ, WRITE, PAGE, EXTERNAL_WRITE = range(4)
+
+# `fault` is an error that the workload injected; `damaged` returned bytes that are not this key's value.
+OUTCOMES = ("ok", "damaged", "error", "fault", "crashed", "timeout", "never_started", "unsettled")
+OK, DAMAGED, ERROR, FAULT, CRASHED, TIMEOUT, NEVER_STARTED, UNSETTLED = range(8)
+
+SOURCES = ("none", "primary", "replica")  # of an operation's last load()
+NO_LOAD, PRIMARY, REPLICA = range(3)
+
+OPERATION_FIELDS = {
+    "op": "b", "outcome": "b", "source": "b", "node": "h", "user": "i", "key": "i", "page": "i",
+    "version": "i", "category_version": "i", "write_id": "q",
+    "due_ns": "q", "start_ns": "q", "commit_ns": "q", "end_ns": "q", "lag_ns": "q",
+}  # fmt: skip
+
+ACTORS = ("reader", "writer", "consumer", "background", "redis")
+READER, WRITER, CONSUMER, BACKGROUND, REDIS = range(5)
+
+CALLS = ("cache", "load", "deliver", "lost_timer", "evict")
+CACHE, LOAD, DELIVER, LOST_TIMER, EVICT = range(5)
+
+RESULTS = ("applied", "refused", "failed")
+APPLIED, REFUSED, FAILED = range(3)
+
+CALL_FIELDS = {
+    "call": "b", "actor": "b", "result": "b", "source": "b", "node": "h", "user": "i", "write_id": "q",
+    "command": "12s", "redis_key": "I", "subject": "i", "page": "i", "version": "i",
+    "loaded_ns": "q", "sent_ns": "q", "done_ns": "q",
+}  # fmt: skip
+
+CODES = {"op": OPS, "outcome": OUTCOMES, "source": SOURCES, "actor": ACTORS, "call": CALLS, "result": RESULTS}
+
+pack_operation = Struct("<" + "".join(OPERATION_FIELDS.values())).pack
+pack_call = Struct("<" + "".join(CALL_FIELDS.values())).pack
+
+CAUSES = {
+    "invalidation_pending": "the invalidation was still on its way",
+    "never_invalidated": "nothing invalidated the entry",
+    "invalidation_lost": "the invalidation failed or was lost",
+    "refilled_before_commit": "refilled between the delete and the commit",
+    "late_fill": "a slow reader put the old value back",
+    "writers_reordered": "two writers reached the cache in the wrong order",
+    "lagging_replica": "read from a lagging replica",
+    "guard_evicted": "an old entry came back after its guard or counter was evicted",
+    "unknown": "the recorded calls do not show why",
+}

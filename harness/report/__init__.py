@@ -1,0 +1,1 @@
+"""Showing, comparing and gating stored results."""

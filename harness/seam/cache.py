@@ -1,0 +1,125 @@
+"""`Strategy.cache`: redis-py's commands, sent through the node's seam."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from hashlib import sha1
+from typing import TYPE_CHECKING, Any
+
+from redis.asyncio import Redis
+from redis.asyncio.client import Pipeline
+from redis.exceptions import DataError, NoScriptError, WatchError
+
+from harness.seam.commands import BLOCKING, REFUSED, without_transaction
+from harness.seam.wire import Command
+
+if TYPE_CHECKING:
+    from harness.seam.node import Node
+
+
+def _command(args: Sequence[Any]) -> Command:
+    name = args[0].decode() if isinstance(args[0], bytes) else args[0]
+    first, *rest = name.split()
+    return (first.upper(), *rest, *args[1:])
+
+
+def _permitted(args: Sequence[Any]) -> Command:
+    command = _command(args)
+    if command[0] in REFUSED:
+        raise DataError(f"a strategy may not send {command[0]}; use pipeline() for transactions, pubsub() to subscribe")
+    return command
+
+
+def _parsed(client: Redis, name: str, reply: Any, options: dict[str, Any]) -> Any:
+    callback = client.response_callbacks.get(name)
+    if callback is None or isinstance(reply, Exception):
+        return reply
+    options.pop("keys", None)
+    return callback(reply, **options)
+
+
+class Cache(Redis):
+    def __init__(self, node: Node) -> None:
+        super().__init__(connection_pool=node.wire.pool)
+        self._node = node
+        self._call = node.call_cache
+
+    async def execute_command(self, *args: Any, **options: Any) -> Any:
+        command = _permitted(args)
+        connection = await self.connection_pool.get_connection() if command[0] in BLOCKING else None
+        try:
+            (reply,) = await self._call((command,), connection)
+        finally:
+            if connection:
+                await self.connection_pool.release(connection)
+        if isinstance(reply, Exception):
+            raise reply
+        return _parsed(self, args[0], reply, options)
+
+    async def get(self, name: Any) -> Any:  # type: ignore[override]
+        # Most of a run is this one command, so it skips the general path.
+        (reply,) = await self._call((("GET", name),))
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def script(self, source: str) -> Callable[[Sequence[Any], Sequence[Any]], Awaitable[Any]]:
+        """A Lua script, called with keys and arguments. Like `register_script`, for a fraction of the CPU."""
+        digest = sha1(source.encode()).hexdigest()
+
+        async def run(keys: Sequence[Any], args: Sequence[Any]) -> Any:
+            (reply,) = await self._call((("EVALSHA", digest, len(keys), *keys, *args),))
+            if isinstance(reply, NoScriptError):
+                (reply,) = await self._call((("EVAL", source, len(keys), *keys, *args),))
+            if isinstance(reply, Exception):
+                raise reply
+            return reply
+
+        return run
+
+    def pipeline(self, transaction: bool = True, shard_hint: str | None = None) -> Pipeline:
+        return _Batch(self._node, self.response_callbacks, transaction)
+
+    def pubsub(self, **options: Any) -> Any:
+        self._node.leave_seam()
+        return super().pubsub(**options)
+
+
+class _Batch(Pipeline):
+    """A pipeline is one call at the seam. After WATCH it has a connection to itself."""
+
+    def __init__(self, node: Node, callbacks: Any, transaction: bool) -> None:
+        super().__init__(node.wire.pool, callbacks, transaction, None)
+        self._node = node
+
+    async def immediate_execute_command(self, *args: Any, **options: Any) -> Any:
+        self.connection = self.connection or await self.connection_pool.get_connection()
+        self.watching = args[0] != "UNWATCH"
+        command = _command(args) if args[0] == "WATCH" else _permitted(args)
+        (reply,) = await self._node.call_cache((command,), self.connection)
+        if isinstance(reply, Exception):
+            raise reply
+        return _parsed(self, args[0], reply, options)
+
+    async def execute(self, raise_on_error: bool = True) -> list[Any]:
+        stack: Any = self.command_stack
+        try:
+            if not stack and not self.watching:
+                return []
+            loads = [("SCRIPT", "LOAD", script.script) for script in self.scripts]
+            if loads:
+                await self._node.call_cache(loads, self.connection)
+            commands = [_permitted(args) for args, _ in stack]
+            atomic = self.is_transaction or self.explicit_transaction or self.watching
+            commands = [("MULTI",), *commands, ("EXEC",)] if atomic else commands
+            replies = await self._node.call_cache(commands, self.connection)
+            self.watching = False
+            if atomic and replies[-1] is None:
+                raise WatchError("Watched variable changed.")
+            pairs = zip(stack, without_transaction(commands, replies), strict=True)
+            results = [_parsed(self, args[0], reply, options) for (args, options), (_, reply) in pairs]
+            if raise_on_error:
+                self.raise_first_error(stack, results)
+            return results
+        finally:
+            await self.reset()

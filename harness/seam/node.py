@@ -1,0 +1,143 @@
+"""An application instance. Load runs, the sampler and the race explorer each subclass it to hang on to its calls."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
+from datetime import timedelta
+from random import Random
+from typing import Any
+
+from harness.catalog import Spec
+from harness.config import Workload
+from harness.layout import Layout
+from harness.records import BACKGROUND, NO_LOAD, NONE
+from harness.seam.cache import Cache
+from harness.seam.pool import Pool
+from harness.seam.wire import Command, Wire
+from harness.servers.addresses import Addresses
+
+Job = Callable[..., Awaitable[Any]]
+
+
+class Injected(Exception):
+    """A failure that the workload asked for."""
+
+
+class Cause:
+    """The operation on whose behalf a call is made, also from a timer."""
+
+    actor = BACKGROUND
+    user = NONE
+    write_id = NONE
+    source = NO_LOAD
+    loaded_ns = NONE
+
+    def write_for(self, subject: int) -> int:
+        return self.write_id
+
+
+NOBODY = Cause()
+cause: ContextVar[Cause] = ContextVar("cause", default=NOBODY)
+
+
+class Connections:
+    def __init__(self, addresses: Addresses, name: str, size: int, multiplexed: bool = True) -> None:
+        self.redis_url = addresses.redis
+        self.wire = Wire(addresses.redis, name, multiplexed)
+        self.primary = Pool(addresses.postgres, name, size)
+        self.replica = Pool(addresses.replica, name, size) if addresses.replica else None
+
+    async def open(self) -> None:
+        await self.wire.open()
+        await asyncio.gather(*(pool.fill() for pool in (self.primary, self.replica) if pool))
+
+    async def close(self) -> None:
+        for pool in filter(None, (self.primary, self.replica)):
+            pool.close()
+        await self.wire.close()
+
+
+class Node:
+    """As it stands, it passes every call straight on."""
+
+    def __init__(self, spec: Spec, workload: Workload, layout: Layout, connections: Connections, seed: str) -> None:
+        self.layout, self.connections = layout, connections
+        self.wire, self.primary, self.replica = connections.wire, connections.primary, connections.replica
+        self.random = Random(seed)
+        self.timers: set[asyncio.Task[None]] = set()
+        self.tasks: set[asyncio.Task[None]] = set()
+        self.left_seam = False
+        self.cache = self.make_cache()
+        self.db = _Sql(self)
+        self.strategy = spec.build(workload, self)
+
+    def make_cache(self) -> Cache:
+        return Cache(self)
+
+    def call_cache(self, commands: Sequence[Command], connection: Any = None) -> Awaitable[list[Any]]:
+        return self.wire.send(commands, connection)
+
+    def call_db(self, step: str, run: Job, *args: Any) -> Awaitable[Any]:
+        """`step` names the call: one of operations.STEPS, or a strategy's own SQL."""
+        return run(*args)
+
+    def loaded(self, item: int, version: int, reader: Cause) -> None:
+        """A load has been answered, beneath any delay."""
+
+    def rolls_back(self) -> bool:
+        return False
+
+    def now(self) -> float:
+        return time.time()
+
+    def now_ns(self) -> int:
+        return time.monotonic_ns()
+
+    async def sleep(self, delay: timedelta) -> None:
+        await asyncio.sleep(delay.total_seconds())
+
+    def later(self, delay: timedelta, function: Job, args: Sequence[Any]) -> None:
+        self._keep(self.timers, self.after(delay, function, args))
+
+    def spawn(self, function: Job, args: Sequence[Any]) -> None:
+        self._keep(self.tasks, self.attempt(function, args))
+
+    async def after(self, delay: timedelta, function: Job, args: Sequence[Any]) -> None:
+        await self.sleep(delay)
+        await self.attempt(function, args)
+
+    async def attempt(self, function: Job, args: Sequence[Any] = ()) -> None:
+        try:
+            await function(*args)
+        except Exception as error:
+            self.background_failed(error)
+
+    def background_failed(self, error: Exception) -> None:
+        pass
+
+    def leave_seam(self) -> str:
+        self.left_seam = True
+        return self.connections.redis_url
+
+    def cancel_background(self) -> None:
+        for task in self.timers | self.tasks:
+            task.cancel()
+
+    @staticmethod
+    def _keep(tasks: set[asyncio.Task[None]], coroutine: Any) -> None:
+        task = asyncio.create_task(coroutine)
+        tasks.add(task)
+        task.add_done_callback(tasks.discard)
+        task.add_done_callback(lambda _: coroutine.close())  # quietly, if it was cancelled before it began
+
+
+class _Sql:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    async def execute(self, sql: str, *args: Any) -> str:
+        return await self._node.call_db(sql, self._node.primary.run, "execute", sql, *args)
+
+    async def fetch(self, sql: str, *args: Any) -> list[Any]:
+        return await self._node.call_db(sql, self._node.primary.run, "fetch", sql, *args)

@@ -1,0 +1,57 @@
+"""A node's connections to PostgreSQL. asyncpg's own pool resets a connection on every release, which costs a third
+of the throughput."""
+
+import asyncio
+from typing import Any
+
+import asyncpg
+
+from harness.servers import postgres
+
+
+class Pool:
+    def __init__(self, url: str, schema: str, size: int) -> None:
+        self._url, self._schema, self._size = url, schema, size
+        self._turns = asyncio.Semaphore(size)
+        self._idle: list[asyncpg.Connection] = []
+        self._open: set[asyncpg.Connection] = set()
+
+    async def fill(self) -> None:
+        for connection in await asyncio.gather(*(self.acquire() for _ in range(self._size))):
+            self.release(connection)
+
+    async def acquire(self) -> asyncpg.Connection:
+        await self._turns.acquire()
+        if self._idle:
+            return self._idle.pop()
+        try:
+            connection = await postgres.connect(self._url, self._schema)
+        except BaseException:
+            self._turns.release()
+            raise
+        self._open.add(connection)
+        return connection
+
+    def release(self, connection: asyncpg.Connection) -> None:
+        self._idle.append(connection)
+        self._turns.release()
+
+    def discard(self, connection: asyncpg.Connection) -> None:
+        """For a connection in an unknown state. The server rolls back what was open on it."""
+        connection.terminate()
+        self._open.discard(connection)
+        self._turns.release()
+
+    async def run(self, method: str, sql: str, *args: Any) -> Any:
+        connection = await self.acquire()
+        try:
+            result = await getattr(connection, method)(sql, *args)
+        except BaseException:
+            self.discard(connection)
+            raise
+        self.release(connection)
+        return result
+
+    def close(self) -> None:
+        for connection in self._open:
+            connection.terminate()

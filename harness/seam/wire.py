@@ -1,0 +1,106 @@
+"""A node's connections to Redis.
+
+All commands of one event-loop turn go out together on one connection, as with ioredis or Lettuce.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Sequence
+from typing import Any
+
+import hiredis
+from redis.asyncio.connection import DefaultParser
+from redis.exceptions import ConnectionError, ResponseError
+
+from harness.servers import keyspace
+
+Command = tuple[Any, ...]
+_INCOMPLETE = object()
+
+
+class Wire(asyncio.Protocol):
+    def __init__(self, url: str, name: str, multiplexed: bool = True) -> None:
+        self.pool = keyspace.connection_pool(url, name)
+        self._multiplexed = multiplexed
+        self._loop = asyncio.get_running_loop()
+        self._opening = asyncio.Lock()
+        self._transport: Any = None
+        self._outgoing: list[bytes] = []
+        self._waiting: deque[tuple[asyncio.Future[list[Any]], int]] = deque()
+        self._replies: list[Any] = []
+
+    def send(self, commands: Sequence[Command], connection: Any = None) -> Awaitable[list[Any]]:
+        """One reply for each command; an error reply is an exception object in its place."""
+        if connection is not None:
+            return _exchange(connection, commands)
+        if self._transport is None:
+            return self._open_and_send(commands) if self._multiplexed else self._send_pooled(commands)
+        count = len(commands)
+        packed = hiredis.pack_command(commands[0]) if count == 1 else b"".join(map(hiredis.pack_command, commands))
+        if not self._outgoing:
+            self._loop.call_soon(self._flush)
+        self._outgoing.append(packed)
+        future = self._loop.create_future()
+        self._waiting.append((future, count))
+        return future
+
+    async def open(self) -> None:
+        async with self._opening:
+            if self._transport is None and self._multiplexed:
+                # redis-py does the handshake (TLS, password, database); then the socket is ours.
+                self._connection: Any = self.pool.make_connection()
+                await self._connection.connect()
+                self._reader = hiredis.Reader(replyError=DefaultParser.parse_error, notEnoughData=_INCOMPLETE)
+                self._transport = self._connection._writer.transport
+                self._transport.set_protocol(self)
+
+    async def close(self) -> None:
+        if self._transport is not None:
+            self._flush()
+            await self._connection.disconnect(nowait=True)
+        await self.pool.disconnect()
+
+    def data_received(self, data: bytes) -> None:
+        self._reader.feed(data)
+        next_reply, waiting, replies = self._reader.gets, self._waiting, self._replies
+        while (reply := next_reply()) is not _INCOMPLETE:
+            replies.append(reply)
+            if len(replies) == waiting[0][1]:
+                future = waiting.popleft()[0]
+                if not future.done():
+                    future.set_result(replies)
+                replies = []
+        self._replies = replies
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._transport, self._outgoing, self._replies = None, [], []
+        while self._waiting:
+            if not (future := self._waiting.popleft()[0]).done():
+                future.set_exception(ConnectionError("the connection to Redis was lost"))
+
+    def _flush(self) -> None:
+        if self._outgoing and not self._transport.is_closing():
+            self._transport.write(b"".join(self._outgoing))
+        self._outgoing.clear()
+
+    async def _open_and_send(self, commands: Sequence[Command]) -> list[Any]:
+        await self.open()
+        return await self.send(commands)
+
+    async def _send_pooled(self, commands: Sequence[Command]) -> list[Any]:
+        connection = await self.pool.get_connection()
+        try:
+            return await _exchange(connection, commands)
+        finally:
+            await self.pool.release(connection)
+
+
+async def _exchange(connection: Any, commands: Sequence[Command]) -> list[Any]:
+    await connection.send_packed_command([hiredis.pack_command(command) for command in commands])
+    replies = []
+    for _ in commands:
+        try:
+            replies.append(await connection.read_response())
+        except ResponseError as error:
+            replies.append(error)
+    return replies

@@ -1,0 +1,98 @@
+"""What a strategy keeps in Redis, key by key. `used_memory` would count client buffers too."""
+
+import asyncio
+from collections.abc import Sequence
+from random import Random
+from time import monotonic_ns
+from typing import Any
+
+import asyncpg
+
+from harness.layout import Layout, as_text
+from harness.servers import keyspace, postgres
+from harness.verify.sampler import Looker
+
+_SAMPLE = 4000  # keys; larger key spaces are estimated from this many
+_BATCH = 200
+_USAGE = """
+local sizes = {}
+for place, key in ipairs(KEYS) do sizes[place] = redis.call('MEMORY', 'USAGE', key, 'SAMPLES', 0) or 0 end
+return sizes
+"""
+
+
+async def in_redis(redis: Any, looker: Looker) -> dict[str, Any]:
+    keys = await keyspace.scan(redis, looker.layout.prefix)
+    total = overhead = 0.0
+    entries = 0
+    # Sizes first and fast, since keys go on expiring.
+    strata = [(sample, scale, await _sizes(redis, sample)) for sample, scale in _strata(keys, _SAMPLE)]
+    for sample, scale, sizes in strata:
+        verdicts: list[bool | None] = []
+        for first in range(0, len(sample), _BATCH):
+            verdicts += await _are_entries(redis, looker, sample[first : first + _BATCH])
+        judged = [(size, verdict) for size, verdict in zip(sizes, verdicts, strict=True) if verdict is not None]
+        spare_share = sum(size for size, is_entry in judged if not is_entry) / (sum(size for size, _ in judged) or 1)
+        total += scale * sum(sizes)
+        overhead += scale * sum(sizes) * spare_share
+        entries += verdicts.count(True)
+    return {"keys": len(keys), "cache_bytes": round(total), "overhead_bytes": round(overhead), "entries_seen": entries}
+
+
+async def in_postgres(connection: asyncpg.Connection, schema: str) -> dict[str, Any]:
+    tables = await postgres.strategy_tables(connection, schema)
+    rows = [await connection.fetchval(f"SELECT count(*) FROM {table}") for table in tables]
+    retained = await connection.fetchval(
+        "SELECT sum(pg_current_wal_lsn() - restart_lsn)::bigint FROM pg_replication_slots WHERE slot_name = $1", schema
+    )
+    return {"table_rows": sum(rows), "retained_wal_bytes": retained or 0}
+
+
+async def follow(redis: Any, layout: Layout, start_ns: int, end_ns: int, series: list[tuple[float, int]]) -> None:
+    """A rough total over time, for the chart. It waits long enough to stay under 1% of the time."""
+    due_ns = start_ns
+    while due_ns < end_ns:
+        await asyncio.sleep((due_ns - monotonic_ns()) / 1e9)
+        began_ns = monotonic_ns()
+        strata = _strata(await keyspace.scan(redis, layout.prefix), 100)
+        total = sum([scale * sum(await _sizes(redis, sample)) for sample, scale in strata])
+        series.append((round((began_ns - start_ns) / 1e9, 2), round(total)))
+        due_ns = began_ns + max(10**9, (end_ns - start_ns) // 60, 100 * (monotonic_ns() - began_ns))
+
+
+async def settled_usage(redis: Any) -> int:
+    """The empty server's memory, once it has shrunk the buffers of new connections."""
+    await asyncio.sleep(0.5)
+    return (await redis.info("memory"))["used_memory"]
+
+
+def _strata(keys: list[bytes], limit: int) -> list[tuple[list[bytes], float]]:
+    """Samples, and what to multiply each by. Queues and pages are apart, or one large key could be missed."""
+    kinds: dict[tuple[bool, bool], list[bytes]] = {}
+    for key in keys:
+        kinds.setdefault((b"product:" in key, b"category:" in key), []).append(key)
+    return [
+        (Random(0).sample(kind, min(limit, len(kind))), len(kind) / min(limit, len(kind))) for kind in kinds.values()
+    ]
+
+
+async def _sizes(redis: Any, keys: Sequence[bytes]) -> list[int]:
+    batches = [keys[first : first + 1000] for first in range(0, len(keys), 1000)]
+    return [size for batch in batches for size in await redis.eval(_USAGE, len(batch), *batch)]
+
+
+async def _are_entries(redis: Any, looker: Looker, keys: list[bytes]) -> list[bool | None]:
+    """Whether a read would now return each key's value; None if the key went away meanwhile."""
+
+    async def is_entry(key: bytes) -> bool:
+        item = looker.layout.item_in(key)
+        entry = None if item is None else await looker.look(item)
+        return entry is not None and entry[1] in (as_text(key), None)
+
+    verdicts: dict[bytes, bool | None] = dict(zip(keys, await asyncio.gather(*map(is_entry, keys)), strict=True))
+    # A key that was missing at the look and has been refilled since is no overhead, so look twice.
+    spare = [key for key, verdict in verdicts.items() if not verdict]
+    sizes = await _sizes(redis, spare)
+    for key, size, second_look in zip(spare, sizes, await asyncio.gather(*map(is_entry, spare)), strict=True):
+        verdicts[key] = second_look if size else None
+    return list(verdicts.values())
