@@ -1,12 +1,119 @@
-"""The HTML report."""
+"""The HTML report: one file, with no script and nothing to fetch."""
 
-from collections.abc import Sequence
-from html import escape
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
-from harness.report import compare
+import jinja2
+
+from harness.records import CAUSES
+from harness.report import charts, columns, compare, sweeps, words
+from harness.report.compare import Group, Table
 from harness.store.folder import Summary
+
+# Charts cost time and bytes, and a wide sweep makes hundreds of tables. The later ones keep all their figures.
+CHARTED_TABLES = 10
+CHARTED_SWEEPS = 8
 
 
 def render(runs: Sequence[Summary]) -> str:
-    findings = [sentence for table in compare.tables(runs) for sentence in compare.finding(table)]
-    return f"<!doctype html><meta charset=utf-8><title>stalebench</title><p>{escape(' '.join(findings))}"
+    tables, pens, serial = compare.tables(runs), charts.Pens(), itertools.count()
+    found = sweeps.find(tables)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.tests["drawable"] = charts.drawable
+    environment.globals.update(
+        words=words,
+        compare=compare,
+        charts=charts,
+        pens=pens,
+        CAUSES=CAUSES,
+        MAIN=columns.MAIN,
+        MORE=columns.MORE,
+        svg=lambda canvas: canvas.svg(f"chart{next(serial)}"),
+        ranked=_ranked,
+        causes=_causes,
+        episodes=_episodes,
+        promises=_promises,
+    )
+    return environment.get_template("report.html").render(
+        runs=runs,
+        tables=tables,
+        sweeps=found,
+        charted_tables=CHARTED_TABLES,
+        charted_sweeps=CHARTED_SWEEPS,
+        invalid=_remarks(tables, lambda group: group.problems),
+        broken=_remarks(tables, lambda group: Group(group.valid_runs).breaches),
+        notes=_remarks(tables, _notes),
+        setups=_setups(runs),
+    )
+
+
+def _ranked(table: Table) -> list[Group]:
+    """Freshest first; last, those whose stale rate is unknown or means nothing."""
+
+    def rank(group: Group) -> tuple[bool, float]:
+        rate = group.typical(compare.STALENESS.path)
+        return rate is None or not charts.drawable(group), rate or 0
+
+    return sorted(table.groups, key=rank)
+
+
+def _remarks(tables: Sequence[Table], about: Callable[[Group], Iterable[str]]) -> dict[str, list[str]]:
+    """Each remark once, with the groups that it concerns."""
+    found: dict[str, list[str]] = {}
+    for table in tables:
+        for group in table.groups:
+            for remark in dict.fromkeys(about(group)):
+                found.setdefault(remark, []).append(group.label + f" on {table.title}" * (len(tables) > 1))
+    return found
+
+
+def _notes(group: Group) -> list[str]:
+    errors = [error for run in group.runs for error in run["errors"] if not error["injected"]]
+    return [
+        *(note for run in group.valid_runs for note in run["notes"]),
+        *(f"an error in {error['during']} that was not injected: {error['message']}" for error in errors),
+    ]
+
+
+def _promises(group: Group) -> list[tuple[str, str]]:
+    """Each promise and threshold, with its worst outcome over the valid repeats."""
+    order = ["broken", "unproven", "not applicable", "held"]
+    found: dict[str, list[str]] = {}
+    for run in group.valid_runs:
+        for each in run["promises"]:
+            found.setdefault(each["text"], []).append(each["status"])
+        for each in run["thresholds"]:
+            found.setdefault(f"{each['figure']} {each['rule']}", []).append("held" if each["held"] else "broken")
+    return [(text, min(statuses, key=order.index)) for text, statuses in found.items()]
+
+
+def _causes(group: Group) -> list[tuple[float, str]]:
+    """Each cause's share of the stale reads, greatest first."""
+    stale = group.total("stale.reads")
+    counts = {name: group.total(f"stale.causes.{name}") for name in CAUSES}
+    return sorted(((count / stale, name) for name, count in counts.items() if count and stale), reverse=True)
+
+
+def _episodes(table: Table) -> list[tuple[Group, Summary]]:
+    """For each group, the run that holds its longest episode; the longest of all first."""
+
+    def age(run: Summary) -> float:
+        return run["worst"][0]["age_ms"] if run["worst"] else -1
+
+    found = [(group, max(group.valid_runs, key=age)) for group in table.measured]
+    return sorted((pair for pair in found if pair[1]["worst"]), key=lambda pair: -age(pair[1]))
+
+
+def _setups(runs: Sequence[Summary]) -> list[list[Summary]]:
+    """The runs by machine and versions."""
+    found: dict[str, list[Summary]] = {}
+    for run in runs:
+        found.setdefault(repr([sorted(run[key].items()) for key in ("machine", "versions")]), []).append(run)
+    return list(found.values())
