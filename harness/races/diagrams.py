@@ -1,0 +1,115 @@
+"""Findings as a matrix, as sequence diagrams for a terminal, and as Mermaid."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from harness.races.scenarios import SCENARIOS
+from harness.races.search import FOR_A_WHILE, NOT_EXHAUSTED, SAFE, STUCK, Finding, Race
+from harness.races.steps import POSTGRES, REDIS
+from harness.races.world import QUEUED_JOB
+
+LEGEND = """\
+safe N: no stale read in any of N schedules.  a while: stale, but it heals by itself.  stuck: stale until the TTL.
+N/M: N of M schedules end that way.  slow: only if a step outlasts a delay.  +: the search was not exhausted.
+"safe" assumes: one product and only these operations; at most one fault; Redis and PostgreSQL each run a call
+atomically; no replica; no key expires early outside `eviction`; a feed's event comes after its commit is visible.
+In read_own_write only the writer's own reads count."""
+_LANE = 15
+
+
+def matrix(findings: Sequence[Finding]) -> str:
+    scenarios = list(dict.fromkeys(finding.scenario for finding in findings))
+    rows: dict[str, list[str]] = {}
+    for finding in findings:
+        rows.setdefault(finding.strategy, []).append(_cell(finding))
+    lines = [["strategy", *scenarios], *([name, *cells] for name, cells in rows.items())]
+    if len(rows) < 3:  # narrower this way round
+        lines = [list(column) for column in zip(*lines, strict=True)]
+        lines[0][0] = "scenario"
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def _cell(finding: Finding) -> str:
+    tally, verdict = finding.tally, finding.verdict
+    if verdict in (SAFE, NOT_EXHAUSTED):
+        return f"safe {tally.schedules}" if verdict == SAFE else verdict
+    word, count = ("stuck", tally.stuck) if verdict == STUCK else ("a while", tally.violations)
+    slow = all(race.pause for race in finding.races if race.verdict == verdict)
+    return word + (" +" if finding.limits else f" {count}/{tally.schedules}") + " slow" * slow
+
+
+def as_json(finding: Finding) -> dict[str, Any]:
+    return {
+        "strategy": finding.strategy,
+        "scenario": finding.scenario,
+        **finding.tally._asdict(),
+        "verdict": finding.verdict,
+        "exhausted": not finding.limits,
+        "limits": finding.limits,
+        "cold": finding.cold._asdict(),
+        "warm": finding.warm._asdict(),
+        "broken": finding.broken,
+    }
+
+
+def distinct_races(findings: Sequence[Finding]) -> Iterator[tuple[Finding, Race]]:
+    """A fault's scenario includes the schedules where it does not strike; each race is shown once."""
+    seen = set()
+    for finding in findings:
+        for race in finding.races:
+            if (identity := (finding.strategy, tuple(race.steps))) not in seen:
+                seen.add(identity)
+                yield finding, race
+
+
+def title(finding: Finding, race: Race) -> str:
+    return f"{finding.strategy}, {finding.scenario}: {race.verdict}" + (f" when {race.fault}" if race.fault else "")
+
+
+def caption(finding: Finding, race: Race) -> str:
+    sentences = [
+        f"{SCENARIOS[finding.scenario].description.capitalize()}; the cache {'holds v1' if race.warm else 'is cold'}."
+    ]
+    if race.pause:
+        delay = "the queued job's delay" if race.pause == QUEUED_JOB else f"the delay of {race.pause * 1000:g} ms"
+        sentences.append(f"This happens only if an operation takes longer than {delay}.")
+    return " ".join(sentences + ["Later steps heal it."] * (race.verdict == FOR_A_WHILE))
+
+
+def _lanes(race: Race) -> list[str]:
+    actors = dict.fromkeys(step.actor for step in race.steps if step.actor != REDIS)
+    return [*actors, REDIS, POSTGRES]
+
+
+def for_terminal(finding: Finding, race: Race) -> str:
+    lanes = _lanes(race)
+    middle = {lane: _LANE * place + _LANE // 2 for place, lane in enumerate(lanes)}
+    lines = [title(finding, race), caption(finding, race), "".join(lane.center(_LANE) for lane in lanes).rstrip()]
+    for step in race.steps:
+        row = ["|" if column in middle.values() else " " for column in range(max(middle.values()) + 1)]
+        start = middle[step.actor]
+        row[start] = "o" if step.target else "*"
+        if step.target:
+            row[start + 1 : middle[step.target]] = "-" * (middle[step.target] - start - 2) + ">"
+        lines.append(f"{''.join(row)}  {step.text}" + (f" = {step.reply}" if step.reply else ""))
+    return "\n".join(lines)
+
+
+def as_mermaid(finding: Finding, race: Race) -> str:
+    ids = {lane: f"p{place}" for place, lane in enumerate(_lanes(race))}
+    lines = ["sequenceDiagram", *(f"    participant {ids[lane]} as {_escaped(lane)}" for lane in ids)]
+    for step in race.steps:
+        if not step.target:
+            lines.append(f"    Note over {ids[step.actor]}: {_escaped(step.text)}")
+            continue
+        lines.append(f"    {ids[step.actor]}->>{ids[step.target]}: {_escaped(step.text)}")
+        if step.reply:
+            lines.append(f"    {ids[step.target]}-->>{ids[step.actor]}: {_escaped(step.reply)}")
+    heading = re.sub(r"[^\w ,:'.-]", lambda match: f"&#{ord(match[0])};", title(finding, race))
+    return "\n".join([f"### {heading}", "", caption(finding, race), "", "```mermaid", *lines, "```", ""])
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[^\w ,:'.()=-]", lambda match: f"#{ord(match[0])};", text)

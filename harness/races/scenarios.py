@@ -1,0 +1,45 @@
+"""The small situations whose every order is tried. All operations are on one product."""
+
+from dataclasses import dataclass
+
+from harness.records import EXTERNAL_WRITE, READ, WRITE
+
+
+@dataclass(frozen=True)
+class Role:
+    """One operation, on a node of its own."""
+
+    name: str
+    op: int
+    user: int
+    after: str | None = None  # the same user's previous operation
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    description: str
+    roles: tuple[Role, ...]
+    condition: str | None = None  # what a promise must cover to apply here
+    session_of: int | None = None  # judge only whether this user reads their own write
+
+
+_READER, _WRITER, _SECOND = Role("reader", READ, 0), Role("writer", WRITE, 1), Role("writer 2", WRITE, 2)
+SCENARIOS = {
+    scenario.name: scenario
+    for scenario in (
+        Scenario("read_write", "a reader and a writer", (_READER, _WRITER)),
+        Scenario("two_writers", "two writers", (_WRITER, _SECOND)),
+        Scenario("read_two_writers", "a reader and two writers", (_READER, _WRITER, _SECOND)),
+        Scenario("node_crash", "the writer's node may die at any step", (_READER, _WRITER), "node_crash"),
+        Scenario("cache_failure", "one cache command may fail", (_READER, _WRITER), "cache_errors"),
+        Scenario("eviction", "one key may be evicted or expire at any point", (_READER, _WRITER), "eviction"),
+        Scenario("external_write", "a script writes", (_READER, Role("script", EXTERNAL_WRITE, 1)), "external_write"),
+        Scenario(
+            "read_own_write",
+            "a user reads after writing, beside another reader",
+            (_READER, _WRITER, Role("writer's read", READ, 1, after="writer")),
+            session_of=1,
+        ),
+    )
+}

@@ -1,0 +1,142 @@
+"""The real servers as one strategy's exploration uses them: one product, reset before each schedule."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+from datetime import timedelta
+from typing import Any
+
+from harness.catalog import Spec
+from harness.config import Workload
+from harness.feed import Event, Feed, Source
+from harness.layout import Layout, new_run_name
+from harness.seam.commands import CHANGE_NOTHING
+from harness.seam.node import Connections, Node
+from harness.seam.operations import event_for
+from harness.seam.wire import Command
+from harness.servers import postgres
+from harness.servers.addresses import Addresses
+
+PATIENCE_SECONDS = 5
+
+# Puts off every real expiry, since keys expire only when the explorer says so, and returns all that Redis holds.
+_FREEZE = """
+local keys, contents = redis.call('KEYS', ARGV[1]), {}
+table.sort(keys)
+for place, key in ipairs(keys) do
+    local expires = redis.call('PTTL', key) >= 0
+    if expires then redis.call('PEXPIRE', key, 86400000) end
+    contents[place] = {key, expires and 1 or 0, redis.call('DUMP', key)}
+end
+return contents
+"""
+_EMPTY = "for _, key in ipairs(redis.call('KEYS', ARGV[1])) do redis.call('DEL', key) end"
+_RESET = """
+WITH forgotten AS (DELETE FROM ledger) UPDATE products SET version = 1, write_id = 0 WHERE version > 1
+"""
+
+
+class CannotExplore(Exception):
+    """The search must stop here; the message says why."""
+
+
+class _OnDemand(Source):
+    """A feed that polls does so only when the explorer expects something, so it never really sleeps."""
+
+    def __init__(self, url: str, schema: str) -> None:
+        super().__init__(url, schema)
+        self.polls = False
+        self._idle, self._wanted = asyncio.Event(), asyncio.Event()
+
+    async def pause(self, interval: timedelta) -> None:
+        self.polls = True
+        self._idle.set()
+        await self._wanted.wait()
+        self._wanted.clear()
+
+    async def poll_once(self) -> None:
+        if self.polls:
+            await self._idle.wait()
+            self._idle.clear()
+            self._wanted.set()
+            await self._idle.wait()
+
+
+class Stage:
+    def __init__(self, spec: Spec, workload: Workload, addresses: Addresses) -> None:
+        self.spec, self.workload = spec, workload.model_copy(update={"keys": 1})
+        self.layout = Layout(new_run_name(), self.workload)
+        self.connections = Connections(addresses, self.layout.name, 4)
+        self.feed: Feed | None = None
+        self.polls = False
+        self.limits: set[str] = set()  # why the current scenario is not exhausted
+        self.contents: tuple[tuple[bytes, int, bytes], ...] = ()  # key, whether it expires, value
+        self.wrote_tables = self.wrote_product = False
+        self._source = _OnDemand(addresses.postgres, self.layout.name)
+        self._events: asyncio.Queue[Event] = asyncio.Queue()
+        self._pattern = f"{self.layout.prefix}*"
+
+    @contextlib.asynccontextmanager
+    async def set_up(self) -> AsyncIterator[None]:
+        connection = await postgres.connect(self._source.url, self.layout.name)
+        streaming = None
+        try:
+            await postgres.create_schema(connection, self.layout)
+            await self.connections.open()
+            (self._freeze,) = await self.connections.wire.send([("SCRIPT", "LOAD", _FREEZE)])
+            node = Node(self.spec, self.workload, self.layout, self.connections, "set-up")
+            await node.strategy.setup()
+            await self.send([("PING",)], look=True)
+            self._first_contents = self.contents
+            tables = await postgres.strategy_tables(connection, self.layout.name)
+            self._tables = [table for table in tables if not await connection.fetchval(f"SELECT count(*) FROM {table}")]
+            self.feed, self.polls = node.strategy.feed(), node.strategy.poll_interval is not None
+            if self.feed:
+                if not self.feed.explorable:
+                    raise CannotExplore("its feed runs in a process that the seam cannot hold")
+                self.feed.source, connected = self._source, asyncio.Event()
+                await self.feed.install(connection)
+                streaming = asyncio.create_task(self.feed.stream(self._receive, connected.set))
+                await asyncio.wait_for(connected.wait(), 30)
+                await asyncio.sleep(0.05)  # a polling feed shows itself by pausing
+            yield
+        finally:
+            if streaming:
+                streaming.cancel()
+                await asyncio.wait([streaming])
+            await self.connections.close()
+            await postgres.remove_run(connection, self.layout.name)
+            connection.terminate()
+
+    async def reset(self) -> None:
+        restores = [("RESTORE", key, 86400000 * expires, value) for key, expires, value in self._first_contents]
+        emptied = self.connections.wire.send([("EVAL", _EMPTY, 0, self._pattern), *restores])
+        if self.wrote_product:
+            await self.connections.primary.run("fetch", _RESET)
+        if self.wrote_tables and self._tables:
+            await self.connections.primary.run("execute", ";".join(f"DELETE FROM {table}" for table in self._tables))
+        await emptied
+        self.contents, self.wrote_tables, self.wrote_product = self._first_contents, False, False
+
+    async def send(self, commands: Sequence[Command], connection: Any = None, look: bool = False) -> list[Any]:
+        wire = self.connections.wire
+        if not look and all(command[0] in CHANGE_NOTHING for command in commands):
+            return await wire.send(commands, connection)
+        *replies, contents = await wire.send([*commands, ("EVALSHA", self._freeze, 0, self._pattern)], connection)
+        self.contents = tuple(map(tuple, contents))
+        return replies
+
+    async def event_of(self, write_id: int) -> Event:
+        """Wait until the real feed has reported this commit. The explorer decides when it is delivered."""
+        assert self.feed
+        await self._source.poll_once()
+        event = await self._events.get()
+        if event.write_id != write_id:
+            raise CannotExplore("the feed reported a change that was not expected")
+        self.feed.acknowledge([event])
+        await self._source.poll_once()
+        return event
+
+    def _receive(self, product: int, version: int, category_version: int, write_id: int, position: Any) -> None:
+        if write_id:  # the others are resets
+            self._events.put_nowait(event_for(self.layout, product, version, category_version, write_id, position))
