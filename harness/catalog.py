@@ -6,7 +6,7 @@ import inspect
 import linecache
 import sys
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import decode_source
 from pathlib import Path
@@ -37,7 +37,7 @@ class Spec:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Spec:
-        return cls(**fields | {"base": fields["base"] and cls.from_dict(fields["base"])})
+        return replace(cls(**fields), base=fields["base"] and cls.from_dict(fields["base"]))
 
     @property
     def kind(self) -> type[Strategy]:

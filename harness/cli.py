@@ -1,13 +1,16 @@
 """The command line. Each command imports what it needs, so that help and bad input answer at once."""
 
+import contextlib
+import os
 import sys
+import traceback
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from harness.errors import Failure
+from harness.errors import Exit, Failure
 from harness.servers.addresses import ignore_client_variables, redact
 
 app = typer.Typer(
@@ -189,4 +192,16 @@ def main() -> None:
         app()
     except Failure as failure:
         print(f"stalebench: {redact(str(failure))}", file=sys.stderr)
-        sys.exit(failure.code)
+        _leave(failure.code)
+    except SystemExit as end:
+        _leave(end.code if isinstance(end.code, int) else Exit.INVALID)
+    except Exception:  # a bug of ours must not exit with 1, which accuses a strategy
+        print(redact(traceback.format_exc()), file=sys.stderr)
+        _leave(Exit.INVALID)
+
+
+def _leave(code: int) -> None:
+    """Native threads (gevent's, ZeroMQ's, Arrow's) can crash the interpreter's teardown, and the code with it."""
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    os._exit(code)

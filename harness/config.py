@@ -108,7 +108,7 @@ class Workload(Section):
     seed: Count = Field(1, ge=0, lt=2**62)
     users: Count = Field(500, ge=1, le=200_000, description="Locust users; each is one session.")
     rate: Annotated[float | Literal["max"], BeforeValidator(_rate), _NUMERIC] = Field(
-        2000, description="Operations a second over all users, or max."
+        2000.0, description="Operations a second over all users, or max."
     )
     workers: Count = Field(1, ge=1, le=64, description="Locust worker processes.")
     nodes: Count = Field(4, ge=1, le=256, description="Application instances over all workers.")

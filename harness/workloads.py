@@ -147,6 +147,9 @@ def _keys_at(model: type[BaseModel], place: tuple[int | str, ...]) -> list[str]:
 def json_schema() -> dict[str, Any]:
     schema = Workload.model_json_schema(mode="serialization")
     schema["properties"]["extends"] = {"type": "string", "description": "A workload's name or file to start from."}
+    for holder in (schema, schema["$defs"]["Delays"]):
+        for name in holder["properties"].keys() & _SECTIONS:
+            holder["properties"][name] = {"anyOf": [holder["properties"][name], {"type": "null"}]}
     for section in ("Delay", "Replica"):  # the extended workload may have the rest
         del schema["$defs"][section]["required"]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "patternProperties": {"^x-": {}}}

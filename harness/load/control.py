@@ -28,7 +28,8 @@ class Control:
         self._master, self._run, self._workload, self._layout = master, run, run.workload, layout
         self._name = f"{layout.name}_control"  # while these connections live, `stalebench clean` spares the run
         self._loop = uvloop.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
         self._addresses: Addresses | None = None
         self._database: Any = None
         self._redis: Any = None
@@ -74,11 +75,12 @@ class Control:
 
     def close(self) -> list[str]:
         """Remove all that the run made, and return what went wrong with that."""
-        self._loop.call_soon_threadsafe(lambda: [task.cancel() for task in asyncio.all_tasks(self._loop)])
-        self._loop.call_soon_threadsafe(self._loop.call_later, 1, self._loop.stop)
-        if self._looker:
-            with contextlib.suppress(Exception):
-                self._start(self._disconnect(self._looker)).result(1)
+        with contextlib.suppress(Exception):
+            self._start(self._disconnect()).result(2)
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join(1)
+        if not self._thread.is_alive():
+            self._loop.close()
         # On a new loop and new connections: a strategy's peek may have blocked the old ones.
         return asyncio.run(self._remove(self._addresses)) if self._addresses else []
 
@@ -129,10 +131,16 @@ class Control:
             await self._redis.config_set("maxmemory", 0)
         return in_redis | in_postgres | {"evictions": len(self.evictions) if self._workload.maxmemory else None}
 
-    async def _disconnect(self, looker: Looker) -> None:
-        self._database.terminate()
-        await looker.connections.close()
-        await self._redis.aclose()
+    async def _disconnect(self) -> None:
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+        if self._database:
+            self._database.terminate()
+            await self._redis.aclose()
+        if self._looker:
+            await self._looker.connections.close()
 
     async def _remove(self, addresses: Addresses) -> list[str]:
         async def from_postgres() -> None:

@@ -9,23 +9,17 @@ from random import Random
 from time import monotonic_ns
 from typing import TYPE_CHECKING, Any
 
-from redis.exceptions import ConnectionError
-
 from harness.config import Delay
 from harness.layout import subject_of
 from harness.records import LOAD, LOST_TIMER, NONE
 from harness.seam.commands import CHANGE_NOTHING
-from harness.seam.node import Cause, Connections, Injected, Job, Node, cause
+from harness.seam.node import CacheFault, Cause, Connections, Job, Node, cause
 from harness.seam.operations import Write
 from harness.seam.wire import Command
 from harness.units import nanoseconds
 
 if TYPE_CHECKING:
     from harness.load.generator import Generator
-
-
-class CacheFault(Injected, ConnectionError):
-    pass
 
 
 class NodeDead(asyncio.CancelledError):

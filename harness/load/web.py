@@ -1,5 +1,6 @@
 """Locust's web UI on loopback, fed in batches from the records that reach the master."""
 
+import sys
 import time
 from typing import Any
 
@@ -22,7 +23,10 @@ class WebView:
             raise BadInput(f"--web-port {port}: {error.strerror}") from None
         self._stats = environment.stats
         self._sampled = 0, 0
-        environment.create_web_ui("127.0.0.1", self.port).app.before_request(_only_watch)
+        del sys.argv[1:]  # the UI would parse them as Locust's own
+        app = environment.create_web_ui("127.0.0.1", self.port).app
+        assert app
+        app.before_request(_only_watch)
 
     def add_operations(self, records: bytes) -> None:
         rows = np.frombuffer(records, OPERATION_ROW)

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import traceback
+from argparse import Namespace
 from importlib.metadata import version
 from time import monotonic_ns
 from typing import Any, NoReturn
@@ -42,6 +43,7 @@ class Worker:
                 Event().wait()
 
         self._runner = Environment(user_classes=[Session]).create_worker_runner(host, port)
+        self._runner.environment.parsed_options = Namespace()  # or Locust reads any locust.conf in this folder
         self._runner.register_message("call", self._on_call)
         self._runner.register_message("leave", self._on_leave)
         self._runner.send_message("hello", {"version": version("stalebench")})

@@ -84,7 +84,10 @@ class Group:
                 int(sum(self.values(each)))
                 for each in ("stale.reads", "stale.episode_squares", "ops.reads", "ops.writes")
             )
-            return stale_rate_interval(stale, squares, int(max(self.values("stale.largest_episode"))), reads, writes)
+            # Runs on one seed meet the same operations and stalls, so together they count as one.
+            copies = -(-len(self.valid_runs) // len({run["seed"] for run in self.valid_runs}))
+            largest = int(max(self.values("stale.largest_episode")))
+            return stale_rate_interval(stale, squares * copies, largest * copies, reads, writes // copies)
         if len(values) < 2:
             return None
         half = float(stdtrit(len(values) - 1, 0.975)) * math.sqrt(variance(values) / len(values))
@@ -238,7 +241,8 @@ def finding(table: Table) -> list[str]:
         caveat = (
             f" ({_names(failed)} also had errors)" if failed and len(clean) > 1 else ", but had errors" * len(failed)
         )
-        sentences.append(f"{_names(clean)} served no stale read{caveat}.")
+        bound = max((group.interval(STALENESS.path) or [0, 1]) for group in clean)
+        sentences.append(f"{_names(clean)} served no stale read{caveat}; the true rate is {words.interval(bound)}.")
     if len(stale) == 1:
         sentences.append(f"{stale[0].label} served {_staleness(stale[0])}.")
     elif stale:

@@ -1,5 +1,6 @@
 """Figures as people read them. One that was not observed is a dash, never 0."""
 
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any
 
 UNOBSERVED = "-"
@@ -36,7 +37,8 @@ def size(value: float | None) -> str:
 def interval(bounds: list[float] | None) -> str:
     if bounds is None:
         return UNOBSERVED
-    low, high = (float(f"{bound:.2g}") for bound in bounds)
+    low = float(Context(2, ROUND_FLOOR).create_decimal(f"{bounds[0]:.9g}"))
+    high = float(Context(2, ROUND_CEILING).create_decimal(f"{bounds[1]:.9g}"))
     return f"under {percent(high)}" if not low else f"{percent(low)[:-1]}-{percent(high)}"
 
 
@@ -63,5 +65,6 @@ def fault(review: dict[str, Any]) -> str:
         f"{count:,} {what.removesuffix('s') if count == 1 else what}" for what, count in review["hit"].items()
     )
     after = [firing["stale_after_ms"] for firing in firings if firing["stale_after_ms"] is not None]
-    outlasted = f"; staleness lasted up to {milliseconds(max(after))} after it" if any(after) else ""
+    bound = "at least" if any(firing["stale_at_the_end"] for firing in firings) else "up to"
+    outlasted = f"; its staleness lasted {bound} {milliseconds(max(after))} after it" if any(after) else ""
     return f"{review['kind']} at {times} s hit {hit}" + (outlasted or ("; nothing stale after it" if after else ""))

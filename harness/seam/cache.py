@@ -56,7 +56,7 @@ class Cache(Redis):
             raise reply
         return _parsed(self, args[0], reply, options)
 
-    async def get(self, name: Any) -> Any:  # type: ignore[override]
+    async def get(self, name: Any) -> Any:
         # Most of a run is this one command, so it skips the general path.
         (reply,) = await self._call((("GET", name),))
         if isinstance(reply, Exception):

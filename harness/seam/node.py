@@ -8,6 +8,8 @@ from datetime import timedelta
 from random import Random
 from typing import Any
 
+from redis.exceptions import ConnectionError
+
 from harness.catalog import Spec
 from harness.config import Workload
 from harness.layout import Layout
@@ -22,6 +24,10 @@ Job = Callable[..., Awaitable[Any]]
 
 class Injected(Exception):
     """A failure that the workload asked for."""
+
+
+class CacheFault(Injected, ConnectionError):
+    pass
 
 
 class Cause:

@@ -88,7 +88,15 @@ class Servers:
     def replica(self, delay: timedelta) -> Iterator[Addresses]:
         """A streaming copy of the primary as it is now."""
         data, port = self._home / "replica", free_port()
-        backup = [self._program("pg_basebackup"), "-D", data, "-h", "127.0.0.1", "-p", str(self._ports[0])]
+        backup: list[str | Path] = [
+            self._program("pg_basebackup"),
+            "-D",
+            data,
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(self._ports[0]),
+        ]
         backup += ["-U", "stalebench", "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]
         running = len(self.processes)
         try:

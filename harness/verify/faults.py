@@ -3,15 +3,24 @@
 from collections import Counter
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from harness.config import Fault, Workload
+from harness.records import LOST_TIMER
 from harness.units import format_duration, nanoseconds
 from harness.verify.history import History
 
+_NEAR_THE_END_NS = 500_000_000
 
-def review(workload: Workload, facts: dict[str, Any], history: History, stale: pd.DataFrame) -> list[dict[str, Any]]:
-    start, outdated = history.start_ns[stale.row], history.end_ns[stale.write]
+
+def review(
+    workload: Workload, facts: dict[str, Any], history: History, stale: pd.DataFrame, calls: pd.DataFrame
+) -> list[dict[str, Any]]:
+    last_reads = stale.assign(at=history.start_ns[stale.row]).groupby("write")["at"].max()
+    write, last_read = last_reads.index.to_numpy(), last_reads.to_numpy()
+    lost_timers = calls[calls.call == LOST_TIMER]
+    end_of_run = nanoseconds(workload.warmup + workload.duration)
     window_ns, reviews = nanoseconds(workload.warmup), []
     for place, fault in enumerate(workload.faults):
         by_number: dict[int, list[dict[str, Any]]] = {}
@@ -24,15 +33,17 @@ def review(workload: Workload, facts: dict[str, Any], history: History, stale: p
             began, ended = min(part["start_ns"] for part in parts), max(part["end_ns"] for part in parts)
             hit = sum((Counter(part["hit"]) for part in parts), Counter())
             total += hit
-            # Values that were outdated when the fault ended and still read afterwards.
-            lasted_ns = start[outdated <= ended].max(initial=ended) - ended
-            observed = ended < window_ns + nanoseconds(workload.duration)
+            # Its staleness is that of the writes under way while it lasted, and of those whose timers it killed.
+            struck = (history.start_ns[write] <= ended) & (history.end_ns[write] >= began)
+            struck |= np.isin(history.write_id[write], lost_timers.write_id[lost_timers.sent_ns.between(began, ended)])
+            last_ns = int(last_read[struck].max(initial=ended))
             firings.append(
                 {
                     "start_s": round((began - window_ns) / 1e9, 3),
                     "end_s": round((ended - window_ns) / 1e9, 3),
                     "hit": dict(hit),
-                    "stale_after_ms": round(int(lasted_ns) / 1e6, 1) if observed else None,
+                    "stale_after_ms": round((last_ns - ended) / 1e6, 1) if ended < end_of_run else None,
+                    "stale_at_the_end": last_ns > max(ended, end_of_run - _NEAR_THE_END_NS),
                 }
             )
         status = "fired" if total else "not applicable" if _lacks_target(fault, facts) else "never fired"

@@ -44,7 +44,8 @@ class Looker(Node):
 
     async def look(self, item: int) -> tuple[int, str | None] | None:
         """The cached version and the key that holds it, or None."""
-        _holders.set(holders := {})
+        holders: dict[values.Stamp, str] = {}
+        _holders.set(holders)
         try:
             async with asyncio.timeout(5):
                 stamp = values.find(await self.strategy.peek(Read(self, item, NONE, {})))

@@ -43,6 +43,7 @@ def summarise(workload: Workload, facts: Section, history: History, calls: pd.Da
     latency, service, longest_service_ns = _times(history)
     age_bound_ns = nanoseconds(workload.ttl) + longest_service_ns + _EXPIRY_SLACK_NS + facts["clock_doubt_ns"]
 
+    memory = _memory(facts, hits)
     summary = _frame(workload, facts, [])
     summary |= {
         "ops": ops,
@@ -53,7 +54,7 @@ def summarise(workload: Workload, facts: Section, history: History, calls: pd.Da
         "latency_ms": {kind: curves.named(curve) for kind, curve in latency.items()},
         "service_ms": service,
         "load": _load(workload, workers, ops),
-        "memory": _memory(facts, hits),
+        "memory": memory,
         "feed": _feed(history, calls) if facts["has_feed"] else None,
         "serial": facts["serial"],
         "generator": {
@@ -61,12 +62,12 @@ def summarise(workload: Workload, facts: Section, history: History, calls: pd.Da
             **{name: max(w[name] for w in workers) for name in ("busy", "loop_lag_p99_ms", "loop_lag_max_ms")},
             "clock_doubt_ms": facts["clock_doubt_ns"] / 1e6,
         },
-        "faults": faults.review(workload, facts, history, stale),
+        "faults": faults.review(workload, facts, history, stale, calls),
         "errors": _errors(workers),
         "worst": episodes.worst(stale, history, calls),
         "curves": {
             "over_time": curves.over_time(history, verdicts, *map(nanoseconds, (workload.warmup, workload.duration))),
-            "memory": facts["memory_series"],
+            "memory": [] if memory["cache_bytes"] is None else facts["memory_series"],
             "since_write": curves.since_write(history, verdicts),
             "latency_ms": {"percentiles": list(curves.PERCENTILES)} | {k: list(c.values()) for k, c in latency.items()},
         },

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from importlib.util import find_spec
@@ -37,11 +38,21 @@ class DebeziumFeed(SlotFeed):
 
     async def stream(self, emit: Emit, connected: Callable[[], None]) -> None:
         pipe = asyncio.subprocess.PIPE
+        scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)  # the engine logs into its current folder
         self.engine = engine = await asyncio.create_subprocess_exec(
-            sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.STDOUT, limit=2**24
+            sys.executable,
+            "-P",
+            "-m",
+            __name__,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=asyncio.subprocess.STDOUT,
+            cwd=scratch.name,
+            limit=2**24,
         )
         assert engine.stdin and engine.stdout
         watching, last_error = asyncio.create_task(self._await_streaming(connected)), ""
+        watching.add_done_callback(lambda _: scratch.cleanup())
         try:
             engine.stdin.write(json.dumps(self._properties()).encode() + b"\n")  # it has the password
             async for raw in engine.stdout:

@@ -1,0 +1,29 @@
+import os
+
+import pytest
+
+from harness.servers.addresses import ignore_client_variables
+from harness.servers.embedded import ServerChoice, Servers
+from harness.servers.processes import Supervisor
+
+ignore_client_variables()
+for name in ("STALEBENCH_POSTGRES", "STALEBENCH_REDIS"):  # tests never touch a developer's own servers
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def supervisor():
+    with Supervisor() as supervisor:
+        yield supervisor
+
+
+@pytest.fixture(scope="session")
+def addresses(supervisor):
+    servers = Servers(supervisor, ServerChoice())
+    servers.wait()
+    return servers.addresses
+
+
+@pytest.fixture(scope="class")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("shared")

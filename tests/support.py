@@ -1,0 +1,92 @@
+"""Running the real command, as a user would."""
+
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+ROOT = Path(__file__).parents[1]
+STORED = ROOT / "tests/data/format1"
+STALEBENCH = str(Path(sys.executable).with_name("stalebench"))
+# Light enough for a busy machine, and crowded enough that every race strikes many times.
+SMALL = {"warmup": "200ms", "duration": "1500ms", "rate": 600, "users": 300, "keys": 20, "skew": 0, "db_connections": 4}
+SMALL |= {"mix": "{read: 80, write: 20}", "ttl": "5s"}
+HEAVY = {"delays.db": "{share: 50%, min: 10ms, max: 80ms}"}
+
+
+def planted(name):
+    return str(ROOT / f"tests/planted/{name}.py")
+
+
+def stalebench(*arguments, **options):
+    return subprocess.run([STALEBENCH, *map(str, arguments)], capture_output=True, text=True, timeout=280, **options)
+
+
+def run_arguments(out, strategies, settings, config="quiet"):
+    chosen = [word for name in strategies for word in ("-s", name)]
+    sets = [word for key, value in (SMALL | settings).items() for word in ("--set", f"{key}={value}")]
+    return ["run", "-c", config, "--out", str(out), *chosen, *sets]
+
+
+@dataclass
+class Result:
+    folder: Path
+    code: int = 0
+    output: str = ""
+
+    def __getitem__(self, strategy):
+        return json.loads((self.run_folder(strategy) / "summary.json").read_text())
+
+    def run_folder(self, strategy):
+        (folder,) = self.folder.glob(f"*-{strategy}-1")
+        return folder
+
+    def history(self, strategy):
+        return pd.read_parquet(self.run_folder(strategy) / "history.parquet")
+
+    @property
+    def summaries(self):
+        return [json.loads(path.read_text()) for path in sorted(self.folder.glob("*/summary.json"))]
+
+
+def bench(folder, strategies, settings=None, *extra, valid=True, **options):
+    """A run that the harness itself rejects because the machine stalled is taken again."""
+    for attempt in range(3):
+        out = folder / f"result-{attempt}"
+        done = stalebench(*run_arguments(out, strategies, settings or {}), *extra, **options)
+        result = Result(out, done.returncode, done.stdout + done.stderr)
+        problems = [problem for summary in result.summaries for problem in summary["problems"]]
+        if not valid or not any("generator" in problem or "was blocked" in problem for problem in problems):
+            break
+    assert not valid or (result.code in (0, 1) and not problems), f"exit {result.code}\n{result.output}"
+    return result
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return outcome
+
+
+def start_long_run(out, strategies=("delete_after",), settings=None, extra=(), **options):
+    """Returns once its load is flowing."""
+    arguments = run_arguments(out, strategies, {"duration": "60s"} | (settings or {}))
+    command = subprocess.Popen(
+        [STALEBENCH, *arguments, *extra], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
+    wait_until(lambda: command.poll() is not None or is_loading(out))
+    assert command.poll() is None, command.stdout.read()
+    return command
+
+
+def is_loading(folder):
+    try:
+        return any(path.stat().st_size for path in folder.rglob("operations-*.spool"))
+    except FileNotFoundError:
+        return False

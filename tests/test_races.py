@@ -1,0 +1,148 @@
+"""The explorer finds known races by search, clears correct code, and counts as a person would."""
+
+import asyncio
+import json
+from math import comb
+
+import pytest
+from support import ROOT, planted, stalebench
+
+from harness import catalog, plan
+from harness.races import diagrams
+from harness.races.holding import VirtualLoop
+from harness.races.scenarios import SCENARIOS
+from harness.races.search import explore
+
+
+@pytest.fixture
+def find(addresses):
+    def find(strategy, scenario="read_write", prune=True):
+        (run,) = plan.make([str(strategy)], ["quiet"]).runs
+        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+            return runner.run(explore(run.spec, run.workload, addresses, SCENARIOS[scenario], prune))
+
+    return find
+
+
+def story(race):
+    return [f"{step.actor}: {step.text}" for step in race.steps if step.target and step.actor != "later reader"]
+
+
+@pytest.mark.parametrize(
+    ("strategy", "schedules", "stuck"),
+    [
+        ("delete_after", comb(5, 2), 1),  # GET, SELECT, SET against UPDATE, DEL
+        ("delete_before", comb(5, 2), 6),
+        ("double_delete", comb(6, 3), 1),
+        ("versioned_keys", comb(7, 2), 0),  # the reader also gets the counter, and starts it
+    ],
+)
+def test_counts_on_a_cold_key_match_those_worked_out_by_hand(find, strategy, schedules, stuck):
+    cold = find(strategy).cold
+    assert (cold.schedules, cold.stuck) == (schedules, stuck)
+
+
+def test_finds_the_classic_races(find):
+    commit, load, fill = "writer: UPDATE, COMMIT", "reader: SELECT", "reader: SET key v1"
+    assert story(find("delete_after").races[0]) == ["reader: GET key", load, commit, "writer: DEL key", fill]
+    refill = story(find("delete_before").races[0])
+    assert refill.index("writer: DEL key") < refill.index(fill) or refill.index(load) < refill.index(commit)
+    assert story(find("update_on_write", "two_writers").races[0])[2:] == ["writer 2: SET key v3", "writer: SET key v2"]
+
+
+def test_double_delete_needs_a_slow_fill_or_a_lost_timer(find):
+    stuck, healing = find("double_delete").races
+    assert (stuck.verdict, stuck.pause, healing.verdict, healing.pause) == ("stuck", 0.5, "stale for a while", 0)
+    lost = ("stuck", "the writer's timer dies with its node", 0)
+    assert lost in [(race.verdict, race.fault, race.pause) for race in find("double_delete", "node_crash").races]
+    assert all("timer" not in race.fault for race in find("double_delete_queued", "node_crash").races)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "right", "wrong", "scenario"),
+    [
+        ("versioned_keys", 'key = f"{query.key}:v{int(counter)}"', "key = query.key", "read_write"),
+        (
+            "versioned_keys",
+            "if counter is None or int(counter) < SMALLEST:",
+            "if not (counter := counter or b'0'):",
+            "eviction",
+        ),
+        ("lease", "~= ARGV[1] then", "== 'never' then", "read_write"),
+        ("version_guard", "if tonumber(ARGV[1]) < tonumber", "if tonumber(ARGV[1]) + 1 < tonumber", "read_write"),
+        ("write_lease", "'+inf') > 0", "'+inf') > 1", "node_crash"),
+    ],
+)
+def test_clears_correct_code_and_catches_a_one_line_bug(find, tmp_path, strategy, right, wrong, scenario):
+    assert find(strategy).verdict == find(strategy, scenario).verdict == "safe"
+    source = catalog.find(strategy).read_text()
+    assert right in source
+    (tmp_path / "bug.py").write_text(source.replace(right, wrong))
+    finding = find(tmp_path / "bug.py", scenario)
+    assert finding.verdict == "stuck"
+    assert "never stale" in finding.broken[0]
+
+
+@pytest.mark.parametrize(
+    ("strategy", "scenario"),
+    [
+        ("update_on_write", "read_two_writers"),
+        ("double_delete", "node_crash"),
+        ("double_delete_queued", "read_write"),
+        ("lease", "cache_failure"),
+        ("version_guard", "eviction"),
+        ("cdc_wal", "read_own_write"),
+        ("outbox", "two_writers"),
+    ],
+)
+def test_pruning_changes_no_count(find, strategy, scenario):
+    pruned, full = find(strategy, scenario), find(strategy, scenario, prune=False)
+    assert pruned.tally.violations > 0
+    assert not pruned.limits
+    assert diagrams.as_json(pruned) == diagrams.as_json(full)
+
+
+def test_waiting_never_hangs_it_and_is_never_called_safe(find):
+    for scenario in ("read_write", "node_crash"):
+        finding = find(planted("waits_for_lock"), scenario)
+        assert finding.tally.schedules > 0
+        assert finding.verdict != "safe"
+        assert "waits or retries" in finding.limits[-1]
+
+
+@pytest.mark.parametrize(
+    ("strategy", "why"),
+    [(ROOT / "examples/cashews_delete_after.py", "cannot see"), (planted("forgets_commit"), "without committing")],
+)
+def test_what_it_cannot_judge_is_not_exhausted(find, strategy, why):
+    finding = find(strategy)
+    assert finding.verdict == "not exhausted"
+    assert why in finding.limits[0]
+
+
+def test_a_row_lock_holds_the_other_writer(find):
+    finding = find(planted("delete_in_transaction"), "two_writers")
+    assert (finding.verdict, finding.cold.schedules) == ("safe", 2 * 3)  # who locks first, and when the other begins
+
+
+class TestCommand:
+    def test_no_shipped_strategy_breaks_its_promise(self, tmp_path):
+        # The two scenarios with three operations take most of the time; `make races` has them.
+        chosen = [word for name, each in SCENARIOS.items() if len(each.roles) == 2 for word in ("--scenario", name)]
+        done = stalebench("races", *chosen, "--json", tmp_path / "races.json")
+        assert done.returncode == 0, done.stdout[-2000:]
+        rows = [row for row in json.loads((tmp_path / "races.json").read_text()) if row["strategy"] != "cdc_debezium"]
+        assert len(rows) == 6 * (len(catalog.shipped()) - 1)
+        assert all(row["exhausted"] and row["schedules"] >= row["violations"] for row in rows)
+
+    def test_a_broken_promise_is_exit_1(self):
+        done = stalebench("races", "-s", planted("never_invalidates"), "--scenario", "read_write")
+        assert done.returncode == 1
+        assert "returns v1: STALE" in done.stdout
+        assert "breaks its promise: never stale" in done.stdout
+
+    def test_the_docs_diagrams_are_the_commands(self, find):
+        finding = find("double_delete")
+        assert diagrams.for_terminal(finding, finding.races[0]) in (ROOT / "docs/races.md").read_text()
+        finding = find("delete_after")
+        assert diagrams.as_mermaid(finding, finding.races[0]).split("\n", 4)[4] in (ROOT / "README.md").read_text()
