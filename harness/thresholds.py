@@ -25,7 +25,7 @@ _SECTIONS: dict[str, Any] = {
     **dict.fromkeys(("stale.age_ms", "feed.lag_ms", "generator.lag_ms"), " ".join(_SPREAD)),
     **{f"{time}.{kind}": " ".join(_SPREAD) for time in ("latency_ms", "service_ms") for kind in ("read", "write")},
 }
-FIGURES = {"hit_ratio", "serial.entry_bytes"} | {
+FIGURES = {"hit_ratio", "serial.entry_bytes", "serial.late_fill_sticks"} | {
     f"{section}.{name}" for section, names in _SECTIONS.items() for name in names.split()
 }
 _COMPARISONS = {

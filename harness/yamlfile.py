@@ -33,6 +33,8 @@ def parse(content: bytes | str, origin: str) -> Any:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         hint = '; quote a rule that starts with >, like "> 100"' if "block scalar" in (error.context or "") else ""
         hint = "; indent with spaces, not tabs" if r"'\t'" in (error.problem or "") else hint
+        if error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
+            hint = "; the file has no-break spaces, as pasted from a web page; replace them with plain ones"
         raise BadInput(f"{origin}: {line}not valid YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise BadInput(f"{origin}: not YAML text in UTF-8: {str(error).splitlines()[0]}") from None

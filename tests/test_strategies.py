@@ -33,6 +33,10 @@ class TestHeavyDelays:
         live_bytes = summary["memory"]["cache_bytes"] - summary["memory"]["overhead_bytes"]
         assert 10 * 200 < live_bytes < 30 * 400
 
+    def test_a_forced_late_fill_sticks_only_where_nothing_removes_it(self, result):
+        sticks = {summary["strategy"] for summary in result.summaries if summary["serial"]["late_fill_sticks"] != 0}
+        assert sticks == {"delete_after", "update_on_write"}
+
     def test_guards_count_as_overhead(self, result):
         assert result["version_guard"]["memory"]["overhead_bytes"] > 25 * 40
 

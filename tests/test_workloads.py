@@ -87,6 +87,7 @@ BOMB = "x-0: &a0 [x, x]\n" + "".join(f"x-{n}: &a{n} [*a{n - 1}, *a{n - 1}, *a{n 
         ("thresholds: {stale.rate: 0.1}", "is not a comparison"),
         ("extends: mine.yaml", "extends itself"),
         ("delays:\n\tdb: 1", "indent with spaces"),
+        ("users:\xa05\nkeys: 3", "no-break spaces"),
         ("- users", "key: value"),
         pytest.param(BOMB, "aliases expanded", id="alias bomb"),
         ("x-a: &a [*a]", "aliases expanded"),

@@ -84,7 +84,9 @@ def _regressions(subject: str, new: Group, old: Group) -> list[Check]:
     def add(name: str, regressed: bool, before: str, after: str) -> None:
         checks.append(Check(subject, name, Exit.BROKEN if regressed else Exit.FINE, f"from {before} to {after}"))
 
-    for path, name in (_EXACT | {_ENTRY_BYTES: "bytes per entry"}).items():
+    for path, name in (
+        _EXACT | {_ENTRY_BYTES: "bytes per entry", "serial.late_fill_sticks": "late fills that stick"}
+    ).items():
         before, after = old.most(path), min(new.values(path), default=None)
         if before is not None:
             allowed = before * (_ALLOCATOR_SLACK if path == _ENTRY_BYTES else 1)
