@@ -47,7 +47,7 @@ def one_round(number):
     timed("run", *chosen, "-c", "ci", *settings, "--repeat", REPEATS, "--out", folder / "out")
     sides = {name: [] for name in variants}
     for summary in summaries(folder / "out"):
-        sides[summary["strategy"]].append(summary | {"strategy": "double_delete", "options": {}})
+        sides[summary["strategy"]].append(summary | {"strategy": "double_delete", "options": {}, "code": ""})
     base = sides.pop("base")
     assert len(base) == REPEATS
     return {name: [c.name for c in gate.judge(runs, base).checks if not c.passed] for name, runs in sides.items()}

@@ -43,7 +43,7 @@ def peer(command, addresses):
         await (postgres.create_schema(connection, layout) if create else postgres.remove_run(connection, layout.name))
         await connection.close()
         async with keyspace.client(addresses.redis, layout.name) as redis:
-            await keyspace.remove_run(redis, layout.name)
+            await keyspace.remove(redis, "*")
 
     asyncio.run(on_servers(create=True))
     env = os.environ | addresses.environment() | {"STALEBENCH_SCHEMA": layout.name}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import shutil
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -68,7 +67,7 @@ def carry_out(work: Sequence[tuple[Run, Path]], choice: ServerChoice, listen: Li
         with Progress([(run.workload.warmup + run.workload.duration).total_seconds() for run in runs]) as progress:
             if web:
                 progress.say(f"Locust's web UI: http://127.0.0.1:{web.port}")
-            rig = Rig(supervisor, servers, master, listen.remote, web, progress.show)
+            rig = Rig(supervisor, servers, master, listen.remote, web, progress.show, _import_analysis)
             for place, (run, parent) in enumerate(work):
                 progress.begin(place, run.title)
                 summary = _one_run(rig, run, parent, more_runs=place + 1 < len(work))
@@ -84,6 +83,11 @@ def carry_out(work: Sequence[tuple[Run, Path]], choice: ServerChoice, listen: Li
                         rig.servers.stop()
                         rig.servers = Servers(supervisor, choice)
     return outcome
+
+
+def _import_analysis() -> None:
+    import harness.report.files
+    import harness.store.results  # noqa: F401
 
 
 def _one_run(rig: Rig, run: Run, parent: Path, more_runs: bool) -> Summary:
@@ -114,11 +118,12 @@ def _identity(run: Run) -> dict[str, Any]:
     return {
         "format": stored.FORMAT,
         "strategy": run.spec.name,
+        "code": run.fingerprint,
         "workload": run.workload_name,
         "sweep": run.sweep,
         "repeat": run.repeat,
         "command": run.command,
-        "started": datetime.fromtimestamp(time.time(), UTC).isoformat(timespec="seconds"),
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "machine": machine.describe(),
         "versions": machine.versions(),
         "promises": [[promise.guarantee, sorted(promise.despite)] for promise in strategy.promises],

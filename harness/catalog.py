@@ -8,6 +8,7 @@ import sys
 import traceback
 from dataclasses import dataclass, replace
 from functools import cache
+from hashlib import sha256
 from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
@@ -46,6 +47,15 @@ class Spec:
     @property
     def headline(self) -> str:
         return (sys.modules[self.kind.__module__].__doc__ or self.kind.__doc__ or "").strip().split("\n")[0]
+
+    @property
+    def fingerprint(self) -> str:
+        """Of its code, with that of the strategies it inherits from or wraps."""
+        parents = [kind for kind in self.kind.__mro__[1:] if issubclass(kind, Strategy)]
+        inherited = [kind.__module__ for kind in parents if kind not in (Strategy, Wrapper)]
+        files = [getattr(sys.modules.get(name), "__file__", None) for name in inherited]
+        sources = [self.source, *(Path(file).read_text(errors="replace") for file in files if file)]
+        return sha256("".join([*sources, self.base.fingerprint if self.base else ""]).encode()).hexdigest()[:12]
 
     def all_options(self) -> dict[str, dict[str, Any]]:
         """Its own options and its base's, as a workload's `strategies` section."""

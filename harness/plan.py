@@ -13,6 +13,7 @@ from harness import catalog, workloads
 from harness.catalog import Spec
 from harness.config import Workload
 from harness.errors import BadInput, suggest
+from harness.promise import Promise
 
 MAX_RUNS = 2000
 
@@ -25,6 +26,7 @@ class Run:
     sweep: dict[str, str]
     repeat: int
     command: str  # reproduces this run alone
+    fingerprint: str
     given_options: dict[str, dict[str, Any]]  # `workload.strategies` has the defaults filled in
 
     @property
@@ -57,7 +59,13 @@ def strategy_files(names: Sequence[str], folder: Path = catalog.SHIPPED) -> dict
 
 
 def available(spec: Spec, workload: Workload, asked_by_name: bool, skipped: dict[str, str]) -> bool:
-    missing = spec.build(workload).missing()
+    strategy = spec.build(workload)
+    try:
+        missing, promises, _ = strategy.missing(), strategy.promises, strategy.feed()
+    except Exception as error:
+        raise BadInput(f"{spec.path}: missing(), feed() and promises may use only options and ttl: {error!r}") from None
+    if not isinstance(promises, tuple | list) or not all(isinstance(each, Promise) for each in promises):
+        raise BadInput(f'{spec.path}: promises must be a tuple of Promise, like (Promise("never_stale"),)')
     if missing and asked_by_name:
         raise BadInput(f"{spec.name} {missing}")
     if missing:
@@ -104,7 +112,9 @@ def make(
             options = [word for key, value in overrides.items() for word in ("--set", f"{key}={value}")]
             resolved = workload.model_copy(update={"seed": seed, "strategies": spec.all_options()})
             command = shlex.join(["stalebench", "run", *words, *options])
-            plan.runs.append(Run(spec, resolved, name, point, repeat + 1, command, workload.strategies))
+            plan.runs.append(
+                Run(spec, resolved, name, point, repeat + 1, command, spec.fingerprint, workload.strategies)
+            )
     return plan
 
 

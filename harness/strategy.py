@@ -138,6 +138,8 @@ class Strategy(ABC):
 
     def later(self, delay: timedelta, function: Callable[..., Awaitable[Any]], *args: Any) -> None:
         """An in-memory timer. It dies with its node."""
+        if not isinstance(delay, timedelta):
+            raise TypeError(f"later() takes a timedelta, not {delay!r}")
         self._node.later(delay, function, args)
 
     def spawn(self, function: Callable[..., Awaitable[Any]], *args: Any) -> None:

@@ -90,7 +90,7 @@ class TestPlantedBugs:
     @pytest.fixture(scope="class")
     @classmethod
     def result(cls, folder):
-        names = ["never_invalidates", "wrong_key", "damages", "raises", "own_layout"]
+        names = ["never_invalidates", "wrong_key", "damages", "raises", "other_names", "own_layout"]
         settings = {"timeout": "1s", "duration": "1s", "thresholds.stale.rate": "< 50%"}
         return bench(folder, [planted(name) for name in names], settings)
 
@@ -114,8 +114,20 @@ class TestPlantedBugs:
         assert summary["ops"]["errors"] > summary["ops"]["timeouts"] > 0
         assert summary["latency_ms"]["read"]["max"] > 1000
         assert summary["promises"][0]["status"] == "unproven"
+        assert stalebench("check", result.run_folder("raises")).returncode == 1
         assert result.output.count("LookupError: no such shelf") == 1
         assert result.output.count("await asyncio.Event().wait()") == 1
+
+    def test_keys_of_any_name_are_measured_and_removed(self, result):
+        assert (
+            result["other_names"]["memory"]["cache_bytes"]
+            > 120_000
+            > 10_000
+            > result["own_layout"]["memory"]["cache_bytes"]
+        )
+
+    def test_a_run_shorter_than_the_ttl_proves_no_age_bound(self, result):
+        assert result["own_layout"]["promises"][0]["why"] == "the run is too short for its TTL"
 
     def test_what_could_not_be_observed_is_null(self, result):
         summary = result["own_layout"]
@@ -133,6 +145,11 @@ class TestInvalidRuns:
         assert "no write succeeded" in result["forgets_commit"]["problems"]
         assert "write() returned without committing" in result.output
         assert result["no_cache"]["ops"]["reads"] > 0
+
+    def test_too_few_users_for_the_injected_stalls(self, tmp_path):
+        result = bench(tmp_path, ["delete_after"], HEAVY | {"users": 1, "duration": "1s", "timeout": "1s"}, valid=False)
+        assert result.code == 3
+        assert "raise users" in result.output or "generator" in result.output
 
     def test_an_overloaded_generator(self, tmp_path):
         settings = {"rate": 1_000_000, "duration": "1s", "timeout": "1s"}

@@ -109,6 +109,15 @@ def test_the_table_marks_what_nothing_beats_and_warns_of_other_machines():
     assert "different machines" in compare.warnings([BASE, varied({"machine.cores": 64})])[0]
 
 
+def test_other_code_of_the_same_name_is_not_a_repeat():
+    (table,) = compare.tables([BASE, varied({"code": "edited", "seed": 2})])
+    assert [group.label for group in table.groups] == ["double_delete (1)", "double_delete (2)"]
+
+
+def test_a_baseline_run_that_was_not_repeated_is_named():
+    assert "other on node_crash" in gate.judge([BASE], [BASE, varied({"strategy": "other"})]).warnings[-1]
+
+
 def test_names_stay_text_in_every_export(tmp_path):
     name = '=1+1|<b>[x](y)`"\x07'
     runs = [varied({"strategy": name})]

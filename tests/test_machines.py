@@ -27,6 +27,7 @@ class Network:
         self.supervisor, self.processes = supervisor, []
         self.hub, *self.machines = [f"stalebench-{secrets.token_hex(3)}" for _ in range(3)]
         self.env = {name: url.replace("127.0.0.1", "10.99.0.1") for name, url in addresses.environment().items()}
+        del self.env["STALEBENCH_PRIVATE"]
         self.ports = [str(urlsplit(url).port) for url in (addresses.postgres, addresses.redis)]
 
     def build(self):

@@ -81,6 +81,7 @@ def test_a_run_stays_in_its_place_and_cleans_up(host, tmp_path):
         "    async def read(self, query):\n"
         "        if query.key.endswith(':1'): raise ValueError(self.redis_url)\n"
         "        if query.key.endswith(':2'): await self.cache.flushdb()\n"
+        "        if query.key.endswith(':3'): await self.cache.delete('theirs')\n"
         "        return await self.cache.get(query.key) or await query.load()\n"
     )
     result = bench(tmp_path, ["guarded_cdc", leaky], {"faults": faults}, env=host.env)
@@ -88,6 +89,7 @@ def test_a_run_stays_in_its_place_and_cleans_up(host, tmp_path):
     assert (summary["versions"]["postgres"], summary["versions"]["redis"]) == ("PostgreSQL 14.1", "Redis 6.2.5")
     assert [fault["status"] for fault in summary["faults"]] == ["fired", "fired"]
     assert "ValueError: redis://guest:***@" in result.output
+    assert "may change only keys" in result.output
     assert "may not send FLUSHDB" in result.output
     host.assert_untouched()
     assert_no_password(result.output)

@@ -120,6 +120,15 @@ def test_what_it_cannot_judge_is_not_exhausted(find, strategy, why):
     assert why in finding.limits[0]
 
 
+def test_keys_of_any_name_are_evicted(find):
+    assert find(planted("other_names"), "eviction").verdict == "stuck"
+
+
+def test_a_shared_load_shows_where_readers_share_a_node(find):
+    assert find(planted("shared_load")).verdict == "safe"
+    assert find(planted("shared_load"), "shared_node").verdict == "stale for a while"
+
+
 def test_a_row_lock_holds_the_other_writer(find):
     finding = find(planted("delete_in_transaction"), "two_writers")
     assert (finding.verdict, finding.cold.schedules) == ("safe", 2 * 3)  # who locks first, and when the other begins
@@ -127,7 +136,7 @@ def test_a_row_lock_holds_the_other_writer(find):
 
 class TestCommand:
     def test_no_shipped_strategy_breaks_its_promise(self, tmp_path):
-        # The two scenarios with three operations take most of the time; `make races` has them.
+        # The scenarios with three operations take most of the time; `make races` has them.
         chosen = [word for name, each in SCENARIOS.items() if len(each.roles) == 2 for word in ("--scenario", name)]
         done = stalebench("races", *chosen, "--json", tmp_path / "races.json")
         assert done.returncode == 0, done.stdout[-2000:]
@@ -140,6 +149,9 @@ class TestCommand:
         assert done.returncode == 1
         assert "returns v1: STALE" in done.stdout
         assert "breaks its promise: never stale" in done.stdout
+
+    def test_a_strategy_that_raises_does_not_pass(self):
+        assert stalebench("races", "-s", planted("forgets_commit"), "--scenario", "read_write").returncode == 3
 
     def test_the_docs_diagrams_are_the_commands(self, find):
         finding = find("double_delete")

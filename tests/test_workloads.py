@@ -164,6 +164,7 @@ MANY = ",".join(map(str, range(1, 60)))
             "import harness\nclass A(harness.Strategy):\n def write(s, c): pass",
             "must be `async def`",
         ),
+        (["-s", "mine.py"], "import strategies.lease as s\nclass A(s.Lease): promises = 1", "must be a tuple"),
         (["--out", "."], "", "never overwritten"),
         (["-c", "eviction", "--redis", "redis://127.0.0.1:1"], "", "would reconfigure your Redis"),
         (["-c", "replica_lag", "--postgres", "postgres://127.0.0.1:1"], "", "would copy your PostgreSQL"),

@@ -54,4 +54,6 @@ def races(
         write_text(json_file, json.dumps([diagrams.as_json(finding) for finding in findings], indent=1) + "\n")
     if mermaid_file:
         write_text(mermaid_file, "\n".join(diagrams.as_mermaid(*pair) for pair in found))
-    return Exit.BROKEN if any(finding.broken for finding in findings) else Exit.FINE
+    if any(finding.broken for finding in findings):
+        return Exit.BROKEN
+    return Exit.INVALID if any(finding.raised for finding in findings) else Exit.FINE

@@ -61,7 +61,12 @@ def _at_base(run: Run, root: Path, old_root: Path) -> Run | None:
     # The base keeps its own defaults: a changed default is a change to judge.
     workload = run.workload.model_copy(update={"strategies": run.given_options})
     spec = catalog.specify(old_path, workload, run.workload_name, shipped)
-    return replace(run, spec=spec, workload=workload.model_copy(update={"strategies": spec.all_options()}))
+    return replace(
+        run,
+        spec=spec,
+        fingerprint=spec.fingerprint,
+        workload=workload.model_copy(update={"strategies": spec.all_options()}),
+    )
 
 
 def _git(folder: Path, *arguments: str) -> bytes:

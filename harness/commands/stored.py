@@ -38,7 +38,7 @@ def present(runs: Sequence[Summary], folder: Path) -> Exit:
     terminal.show(runs)
     _write_report(runs, folder)
     print(f"\nReport: {folder / 'report.html'}")
-    return gate.judge(runs).code
+    return gate.exit_code(runs)
 
 
 def _write_report(runs: Sequence[Summary], folder: Path) -> None:

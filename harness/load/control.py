@@ -41,7 +41,7 @@ class Control:
 
     def create(self, addresses: Addresses) -> dict[str, str]:
         """Make the run's schema, and return the servers' versions."""
-        self._addresses = addresses
+        self._addresses, self._keys = addresses, addresses.keys_of_run(self._layout.name)
         return self._do(self._create(addresses), None, "filling the database")
 
     def limit_memory(self) -> None:
@@ -51,7 +51,7 @@ class Control:
     def start_watching(self, window_ns: int) -> None:
         assert self._sampler
         end_ns = window_ns + int(self._workload.duration.total_seconds() * 1e9)
-        series = memory.follow(self._redis, self._layout, window_ns, end_ns, self._memory_series)
+        series = memory.follow(self._redis, self._keys, window_ns, end_ns, self._memory_series)
         self._watchers = [self._start(self._sampler.run(window_ns, end_ns)), self._start(series)]
 
     def check(self) -> None:
@@ -125,7 +125,8 @@ class Control:
     async def _measure_memory(self) -> dict[str, Any]:
         assert self._looker
         in_redis, in_postgres = await asyncio.gather(
-            memory.in_redis(self._redis, self._looker), memory.in_postgres(self._database, self._layout.name)
+            memory.in_redis(self._redis, self._keys, self._looker),
+            asyncio.wait_for(memory.in_postgres(self._database, self._layout.name), 15),
         )
         if self._workload.maxmemory:
             await self._redis.config_set("maxmemory", 0)
@@ -152,7 +153,7 @@ class Control:
             async with keyspace.client(addresses.redis, self._name) as redis:
                 if self._workload.maxmemory:
                     await redis.config_set("maxmemory", 0)
-                await keyspace.remove_run(redis, self._layout.name)
+                await keyspace.remove(redis, self._keys)
 
         removals = [asyncio.wait_for(removal(), 60) for removal in (from_postgres, from_redis)]
         outcomes = await asyncio.gather(*removals, return_exceptions=True)

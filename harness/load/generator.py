@@ -34,7 +34,7 @@ class Generator:
         self.spec = Spec.from_dict(job["spec"])
         self.layout = Layout(job["name"], self.workload)
         self.clock = Clock()
-        self.recorder = Recorder(self.layout)
+        self.recorder = Recorder(self.layout, bool(self.workload.maxmemory))
         self.faults = Faults(self)
         self.nodes: list[LoadNode] = []
         self.users = Users(self)
@@ -126,6 +126,7 @@ class Generator:
             "errors": list(self.recorder.errors.values()),
             "firings": [asdict(firing) for firing in self.faults.fired],
             "own_connection": any(node.left_seam for node in self.nodes),
+            "stalled_ns": self.recorder.stalled_ns,
             "used_cache": self.recorder.commands > 0,
         }
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness.config import Delay
 from harness.layout import subject_of
+from harness.load.recorder import Recorder
 from harness.records import LOAD, LOST_TIMER, NONE
 from harness.seam.commands import CHANGE_NOTHING
 from harness.seam.node import CacheFault, Cause, Connections, Job, Node, cause
@@ -27,8 +28,8 @@ class NodeDead(asyncio.CancelledError):
 
 
 class _Stalls:
-    def __init__(self, delay: Delay, random: Random) -> None:
-        self.share, self._random = delay.share, random
+    def __init__(self, delay: Delay, random: Random, recorder: Recorder) -> None:
+        self.share, self._random, self._recorder = delay.share, random, recorder
         self._range = nanoseconds(delay.min), nanoseconds(delay.max)
 
     def draw(self) -> tuple[int, int]:
@@ -37,6 +38,7 @@ class _Stalls:
         if chance >= self.share:
             return 0, 0
         stall = self._random.randint(*self._range)
+        self._recorder.stalled_ns += stall
         return (stall, 0) if chance < self.share / 2 else (0, stall)
 
 
@@ -46,8 +48,8 @@ class LoadNode(Node):
         self.number, self.dead = number, False
         self._clock, self._recorder, self._faults = generator.clock, generator.recorder, generator.faults
         seed = f"{workload.seed}:node:{number}:{life}"
-        self._db_stalls = _Stalls(workload.delays.db, Random(f"{seed}:db"))
-        self._cache_stalls = _Stalls(workload.delays.cache, Random(f"{seed}:cache"))
+        self._db_stalls = _Stalls(workload.delays.db, Random(f"{seed}:db"), self._recorder)
+        self._cache_stalls = _Stalls(workload.delays.cache, Random(f"{seed}:cache"), self._recorder)
         self._undisturbed = not workload.delays.cache.share and not workload.faults
         size, multiplexed = connections or workload.db_connections, workload.cache_client == "multiplexed"
         links = Connections(generator.addresses, layout.name, size, multiplexed)

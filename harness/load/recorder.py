@@ -8,6 +8,8 @@ from time import monotonic_ns
 from typing import Any
 from zlib import crc32
 
+from redis.exceptions import NoScriptError, OutOfMemoryError
+
 from harness import values
 from harness.layout import Layout, as_text, subject_of
 from harness.records import APPLIED, CACHE, FAILED, NONE, READER, REFUSED, pack_call
@@ -21,11 +23,11 @@ _HARNESS = str(Path(__file__).parents[1])
 
 
 class Recorder:
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
+    def __init__(self, layout: Layout, memory_is_limited: bool) -> None:
+        self.layout, self._memory_is_limited = layout, memory_is_limited
         self.operations = bytearray()
         self.calls = bytearray()
-        self.commands = self.queries = 0
+        self.commands = self.queries = self.stalled_ns = 0
         self.errors: dict[tuple[Any, ...], dict[str, Any]] = {}
 
     def take(self) -> dict[str, bytes]:
@@ -57,7 +59,7 @@ class Recorder:
                 result = FAILED
             elif (reply is None and name == "SET") or (reply == 0 and (name in SCRIPTS or name == "SETNX")):
                 result = REFUSED
-            if name == "EVALSHA" and type(reply).__name__ == "NoScriptError":
+            if isinstance(reply, NoScriptError):
                 continue  # the script follows in full
             stamp = None if name in DELETES else next(filter(None, map(values.find, reversed(command[-6:]))), None)
             if stamp:
@@ -83,7 +85,9 @@ class Recorder:
                 "during": during,
                 "message": redact(what)[:500],
                 "traceback": redact("".join(traceback.format_list(frames[:8]))),
-                "injected": isinstance(error, Injected),
+                "injected": isinstance(error, Injected)
+                or (self._memory_is_limited and isinstance(error, OutOfMemoryError)),
+                "timeout": isinstance(error, CancelledError),
                 "count": 0,
             }
         self.errors[kind]["count"] += 1

@@ -32,6 +32,7 @@ class Rig:
     remote: bool
     web: WebView | None
     show: Callable[[str], None]
+    while_workers_start: Callable[[], None]
 
 
 class Execution:
@@ -57,13 +58,8 @@ class Execution:
                 self.facts["complete"] = True
             except Failure as failure:
                 self._salvage(failure)
-            self._rig.show("cleaning up")
-            self._master.dismiss(more_runs and not self.interrupted)
-            for process in self._processes:
-                process.stop()
-            if not self._rig.remote:
-                self._master.forget_waiting()
-            self.facts["problems"] += self._control.close()
+            finally:
+                self._clean_up(more_runs)
         shifts = [self._start_ns + offset.middle for offset in self._offsets]
         for worker, shift in zip(self.facts["workers"], shifts, strict=False):
             for firing in worker.get("firings", ()):
@@ -80,6 +76,7 @@ class Execution:
         if not workload.replica:
             self._start_workers(addresses)
         rig.servers.wait()
+        rig.while_workers_start()
         self.facts["versions"] |= self._control.create(addresses)
         if workload.replica:
             self._start_workers(cleanup.enter_context(rig.servers.replica(workload.replica.delay)))
@@ -126,6 +123,17 @@ class Execution:
         if self._stage == "running":
             with contextlib.suppress(Failure):
                 self._master.call("hand_in", seconds=1, heed=False)
+
+    def _clean_up(self, more_runs: bool) -> None:
+        try:
+            self._rig.show("cleaning up")
+            self._master.dismiss(more_runs and not self.interrupted)
+            for process in self._processes:
+                process.stop()
+            if not self._rig.remote:
+                self._master.forget_waiting()
+        finally:  # whatever else fails, no replication slot may stay
+            self.facts["problems"] += self._control.close()
 
     def _start_workers(self, addresses: Addresses) -> None:
         command = module_command("harness.load.worker", "127.0.0.1", str(self._master.port))

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -72,7 +73,7 @@ async def replay(spec: Spec, workload: Workload, name: str, addresses: Addresses
     """It has a schema and keys of its own, which are removed with the run's."""
     workload = workload.model_copy(update={"keys": 3, "categories": 1, "ttl": timedelta(minutes=1)})
     layout = Layout(f"{name}_serial", workload)
-    connections = Connections(Addresses(addresses.postgres, addresses.redis), layout.name, 2)
+    connections = Connections(replace(addresses, replica=""), layout.name, 2)
     connection = await connections.primary.acquire()
     await postgres.create_schema(connection, layout)
     connections.primary.release(connection)
@@ -91,7 +92,7 @@ async def replay(spec: Spec, workload: Workload, name: str, addresses: Addresses
 
 async def _costs(node: _CountingNode, redis: Any, product: int) -> dict[str, Any]:
     costs: dict[str, Any] = {"miss": await node.count(node.read(product)), "hit": await node.count(node.read(product))}
-    keys = await keyspace.scan(redis, f"{node.layout.prefix}*product:{product}")
+    keys = await keyspace.scan(redis, f"*{node.layout.prefix}*product:{product}*")
     sizes = [await redis.memory_usage(key, samples=0) or 0 for key in keys]
 
     async def write_and_follow_up() -> None:

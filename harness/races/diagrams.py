@@ -13,8 +13,8 @@ LEGEND = """\
 safe N: no stale read in any of N schedules.  a while: stale, but it heals by itself.  stuck: stale until the TTL.
 N/M: N of M schedules end that way.  slow: only if a step outlasts a delay.  +: the search was not exhausted.
 "safe" assumes: one product and only these operations; at most one fault; Redis and PostgreSQL each run a call
-atomically; no replica; no key expires early outside `eviction`; a feed's event comes after its commit is visible.
-In read_own_write only the writer's own reads count."""
+atomically; no replica; no TTL, lease or window runs out meanwhile, except in `eviction`; a feed's event comes after
+its commit is visible; a writer shares no node. In read_own_write only the writer's own reads count."""
 _LANE = 15
 
 

@@ -125,4 +125,4 @@ class HeldNode(Node):
         self.world.add_background("task", self, self.attempt(function, args))
 
     def background_failed(self, error: Exception) -> None:
-        self.world.failed(error)
+        self.world.stage.note_error(error)

@@ -4,6 +4,7 @@ import os
 import pickle
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from harness import interrupts
@@ -31,12 +32,13 @@ def explore_all(
     for job, content in zip(jobs, work, strict=True):
         job.write_bytes(pickle.dumps(content))
 
-    def start() -> Process:
+    def start(database: int) -> Process:
         command = module_command("harness.races.explorer", str(folder))
-        return supervisor.spawn("an explorer", command, servers.addresses.environment())
+        addresses = replace(servers.addresses, redis=f"{servers.addresses.redis}/{database}")
+        return supervisor.spawn("an explorer", command, addresses.environment())
 
     servers.wait()
-    explorers = [start() for _ in range(min(os.cpu_count() or 1, MAX_PROCESSES, len(work)))]
+    explorers = [start(place) for place in range(min(os.cpu_count() or 1, MAX_PROCESSES, len(work)))]
     while (done := len(list(folder.glob("*.done")))) < len(jobs):
         show(f"{done} of {len(jobs)} scenarios explored")
         time.sleep(0.05)
@@ -50,7 +52,7 @@ def explore_all(
                 spec, _, scenario = work[jobs.index(stalled.with_suffix(".job"))]
                 limits = [f"it did not finish within the bound of {MAX_SECONDS} s"]
                 stalled.with_suffix(".done").write_bytes(pickle.dumps(Finding(spec.name, scenario.name, limits=limits)))
-                explorers[place] = start()
+                explorers[place] = start(place)
     return [pickle.loads(job.with_suffix(".done").read_bytes()) for job in jobs]
 
 

@@ -7,12 +7,13 @@ from harness.records import EXTERNAL_WRITE, READ, WRITE
 
 @dataclass(frozen=True)
 class Role:
-    """One operation, on a node of its own."""
+    """One operation."""
 
     name: str
     op: int
     user: int
     after: str | None = None  # the same user's previous operation
+    node: str | None = None  # another role's node, in place of one of its own
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,14 @@ class Scenario:
 
 
 _READER, _WRITER, _SECOND = Role("reader", READ, 0), Role("writer", WRITE, 1), Role("writer 2", WRITE, 2)
+_NEIGHBOUR = Role("reader 2", READ, 3, node="reader")
 SCENARIOS = {
     scenario.name: scenario
     for scenario in (
         Scenario("read_write", "a reader and a writer", (_READER, _WRITER)),
         Scenario("two_writers", "two writers", (_WRITER, _SECOND)),
         Scenario("read_two_writers", "a reader and two writers", (_READER, _WRITER, _SECOND)),
+        Scenario("shared_node", "two readers on one node, and a writer", (_READER, _NEIGHBOUR, _WRITER)),
         Scenario("node_crash", "the writer's node may die at any step", (_READER, _WRITER), "node_crash"),
         Scenario("cache_failure", "one cache command may fail", (_READER, _WRITER), "cache_errors"),
         Scenario("eviction", "one key may be evicted or expire at any point", (_READER, _WRITER), "eviction"),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from harness.catalog import Spec
 from harness.config import Workload
 from harness.races.scenarios import Scenario
-from harness.races.stage import PATIENCE_SECONDS, CannotExplore, Stage
+from harness.races.stage import PATIENCE_SECONDS, RAISED, CannotExplore, Stage
 from harness.races.steps import Step
 from harness.races.world import FINISH, Choice, World
 from harness.records import DAMAGED
@@ -58,6 +58,10 @@ class Finding:
         return self.cold.plus(self.warm)
 
     @property
+    def raised(self) -> bool:
+        return any(limit.startswith(RAISED) for limit in self.limits)
+
+    @property
     def verdict(self) -> str:
         verdicts = {race.verdict for race in self.races}
         return STUCK if STUCK in verdicts else FOR_A_WHILE if verdicts else NOT_EXHAUSTED if self.limits else SAFE
@@ -76,7 +80,7 @@ async def explore(
     except TimeoutError:
         stage.limits.add("a step waited for a lock or an event that never came")
     except Exception as error:
-        stage.limits.add(f"it raised {type(error).__name__}: {error}"[:200])
+        stage.note_error(error)
     finding.limits = sorted(stage.limits)
     search.conclude()
     return finding

@@ -11,17 +11,18 @@ from harness.config import Workload
 from harness.feed import Event, Feed, Source
 from harness.layout import Layout, new_run_name
 from harness.seam.commands import CHANGE_NOTHING
-from harness.seam.node import Connections, Node
+from harness.seam.node import Connections, Injected, Node
 from harness.seam.operations import event_for
 from harness.seam.wire import Command
 from harness.servers import postgres
 from harness.servers.addresses import Addresses
 
 PATIENCE_SECONDS = 5
+RAISED = "it raised"
 
 # Puts off every real expiry, since keys expire only when the explorer says so, and returns all that Redis holds.
 _FREEZE = """
-local keys, contents = redis.call('KEYS', ARGV[1]), {}
+local keys, contents = redis.call('KEYS', '*'), {}
 table.sort(keys)
 for place, key in ipairs(keys) do
     local expires = redis.call('PTTL', key) >= 0
@@ -30,7 +31,6 @@ for place, key in ipairs(keys) do
 end
 return contents
 """
-_EMPTY = "for _, key in ipairs(redis.call('KEYS', ARGV[1])) do redis.call('DEL', key) end"
 _RESET = """
 WITH forgotten AS (DELETE FROM ledger) UPDATE products SET version = 1, write_id = 0 WHERE version > 1
 """
@@ -64,6 +64,7 @@ class _OnDemand(Source):
 
 class Stage:
     def __init__(self, spec: Spec, workload: Workload, addresses: Addresses) -> None:
+        assert addresses.private, "exploring empties the Redis database"
         self.spec, self.workload = spec, workload.model_copy(update={"keys": 1})
         self.layout = Layout(new_run_name(), self.workload)
         self.connections = Connections(addresses, self.layout.name, 4)
@@ -74,7 +75,6 @@ class Stage:
         self.wrote_tables = self.wrote_product = False
         self._source = _OnDemand(addresses.postgres, self.layout.name)
         self._events: asyncio.Queue[Event] = asyncio.Queue()
-        self._pattern = f"{self.layout.prefix}*"
 
     @contextlib.asynccontextmanager
     async def set_up(self) -> AsyncIterator[None]:
@@ -83,7 +83,7 @@ class Stage:
         try:
             await postgres.create_schema(connection, self.layout)
             await self.connections.open()
-            (self._freeze,) = await self.connections.wire.send([("SCRIPT", "LOAD", _FREEZE)])
+            self._freeze, _ = await self.connections.wire.send([("SCRIPT", "LOAD", _FREEZE), ("FLUSHDB",)])
             node = Node(self.spec, self.workload, self.layout, self.connections, "set-up")
             await node.strategy.setup()
             await self.send([("PING",)], look=True)
@@ -108,9 +108,13 @@ class Stage:
             await postgres.remove_run(connection, self.layout.name)
             connection.terminate()
 
+    def note_error(self, error: BaseException) -> None:
+        if not isinstance(error, Injected | asyncio.CancelledError):
+            self.limits.add(f"{RAISED} {type(error).__name__}: {error}"[:200])
+
     async def reset(self) -> None:
         restores = [("RESTORE", key, 86400000 * expires, value) for key, expires, value in self._first_contents]
-        emptied = self.connections.wire.send([("EVAL", _EMPTY, 0, self._pattern), *restores])
+        emptied = self.connections.wire.send([("FLUSHDB",), *restores])
         if self.wrote_product:
             await self.connections.primary.run("fetch", _RESET)
         if self.wrote_tables and self._tables:
@@ -122,7 +126,7 @@ class Stage:
         wire = self.connections.wire
         if not look and all(command[0] in CHANGE_NOTHING for command in commands):
             return await wire.send(commands, connection)
-        *replies, contents = await wire.send([*commands, ("EVALSHA", self._freeze, 0, self._pattern)], connection)
+        *replies, contents = await wire.send([*commands, ("EVALSHA", self._freeze, 0)], connection)
         self.contents = tuple(map(tuple, contents))
         return replies
 

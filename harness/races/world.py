@@ -184,10 +184,6 @@ class World:
         count = sum(other.startswith(name) for other in self._actors)
         self._add(Actor(f"{name} {count + 1}" if count else name, node), work)
 
-    def failed(self, error: BaseException) -> None:
-        if not isinstance(error, Injected | asyncio.CancelledError):
-            self.stage.limits.add(f"it raised {type(error).__name__}: {error}"[:200])
-
     async def _node(self, name: str) -> HeldNode:
         if name not in self._nodes:
             self._nodes[name] = HeldNode(self, name)
@@ -219,13 +215,12 @@ class World:
             actor = self._actors[choice.who]
             self._wake(actor, choice.which)
             return actor
-        node = await self._node(choice.who)
-        node.seen.append(action)
-        if action == "deliver":
-            return self._add(Actor(choice.who, node), self._deliver(node))
-        if action == "poll":
-            return self._add(Actor(choice.who, node), self._poll(node))
-        return self._start(next(role for role in self.scenario.roles if role.name == choice.who), node)
+        role = next((role for role in self.scenario.roles if role.name == choice.who), None)
+        node = await self._node(role.node if role and role.node else choice.who)
+        node.seen.append((choice.who, action))
+        if role:
+            return self._start(role, node)
+        return self._add(Actor(choice.who, node), self._deliver(node) if action == "deliver" else self._poll(node))
 
     def _wake(self, actor: Actor, which: int) -> None:
         timer = actor.held.pop(which)
@@ -258,7 +253,7 @@ class World:
                 change.check_committed()
                 ending = "returns"
         except (Exception, asyncio.CancelledError) as error:
-            self.failed(error)
+            self.stage.note_error(error)
             row["outcome"], ending = (CRASHED, "") if node.dead else (ERROR, "raises")
         change.over = True
         row |= {"outcome": row.get("outcome", OK), "end_ns": self.tick()}
@@ -272,7 +267,7 @@ class World:
         except Injected:
             return  # it comes again
         except Exception as error:
-            self.failed(error)
+            self.stage.note_error(error)
         del self._events[0]
 
     async def _poll(self, node: HeldNode) -> None:
@@ -285,7 +280,7 @@ class World:
             self._failed_polls += 1
             self._poll_wanted = self._poll_outlasted_by
         except Exception as error:
-            self.failed(error)
+            self.stage.note_error(error)
         self._poll_outlasted_by = frozenset()
         node.seen.clear()  # a poll keeps nothing in memory
 

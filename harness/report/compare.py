@@ -114,9 +114,15 @@ class Table:
         return [group for group in self.groups if group.valid_runs]
 
 
+def raised(run: Summary) -> int:
+    return sum(error["count"] for error in run["errors"] if not error["injected"] and not error["timeout"])
+
+
 def breaches(run: Summary) -> list[str]:
     """What a run broke: promises, thresholds, and the unspoken promise to return the right value."""
     found = [f"broke its promise: {each['text']}" for each in run["promises"] if each["status"] == "broken"]
+    if run["promises"] and (count := raised(run)):
+        found.append(f"raised {count:,} errors that nothing injected, so its promise is unproven")
     if wrong := run["violations"]["wrong_value"]:
         found.append(f"returned {wrong:,} wrong values")
     for each in run["thresholds"]:
@@ -186,7 +192,7 @@ def tables(runs: Sequence[Summary]) -> list[Table]:
         swept = [
             f"{key}={value}" for key, value in first["sweep"].items() if not key.startswith(("strategies.", "seed"))
         ]
-        groups = [Group(_distinct(part)) for part in _split(same_traffic, "strategy", "options")]
+        groups = [Group(_distinct(part)) for part in _split(same_traffic, "strategy", "code", "options")]
         table = Table(" ".join([first["workload"], *swept]), groups)
         for group in groups:
             group.label = _label(group, groups)

@@ -42,6 +42,7 @@ class Verdict:
 def judge(runs: Sequence[Summary], baseline: Sequence[Summary] | None = None) -> Verdict:
     verdict = Verdict(warnings=compare.warnings([*runs, *(baseline or ())]))
     old_groups = [group for table in compare.tables(baseline or ()) for group in table.groups]
+    unmatched = list(old_groups)
     for table in compare.tables(runs):
         for group in table.groups:
             subject = f"{group.label} on {table.title}"
@@ -54,16 +55,29 @@ def judge(runs: Sequence[Summary], baseline: Sequence[Summary] | None = None) ->
             elif not old.valid_runs:
                 verdict.checks.append(Check(subject, "baseline", Exit.INVALID, f"it is invalid: {old.problems[0]}"))
             else:
+                unmatched = [other for other in unmatched if other is not old]
                 verdict.checks += _regressions(subject, group, old)
                 if min(len(group.valid_runs), len(old.valid_runs)) < 3:
                     verdict.warnings.append(f"{subject}: with fewer than 3 repeats a side, only gross changes show.")
+    verdict.warnings += [
+        f"{old.label} on {old.first['workload']} of the baseline was not compared." for old in unmatched
+    ]
     return verdict
+
+
+def exit_code(runs: Sequence[Summary]) -> Exit:
+    """Of `run` and `report`. They show the errors of a strategy that promises nothing; only the gate fails on those."""
+    if not all(run["valid"] for run in runs):
+        return Exit.INVALID
+    return Exit.BROKEN if any(map(compare.breaches, runs)) else Exit.FINE
 
 
 def _own_checks(subject: str, group: Group) -> list[Check]:
     checks = [Check(subject, "valid", Exit.INVALID, problem) for problem in group.problems]
     checks = checks or [Check(subject, "valid", Exit.FINE, f"{len(group.runs)} runs")]
     broken = Group(group.valid_runs).breaches
+    if not group.first["promises"] and (count := sum(map(compare.raised, group.valid_runs))):
+        broken.append(f"raised {count:,} errors that nothing injected")
     name = "promises and thresholds"
     return checks + (
         [Check(subject, name, Exit.BROKEN, each) for each in broken] or [Check(subject, name, Exit.FINE, "none broken")]

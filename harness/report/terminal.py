@@ -55,7 +55,10 @@ def _show_run(out: Console, run: Summary) -> None:
         out.print(f"Note: {note}", style="yellow")
     for each in run["promises"] if run["valid"] else ():
         if each["status"] != "broken":
-            out.print(f"Promise {each['status']}: {each['text']}", style="green" if each["status"] == "held" else "")
+            why = f" ({each['why']})" if each["why"] else ""
+            out.print(
+                f"Promise {each['status']}{why}: {each['text']}", style="green" if each["status"] == "held" else ""
+            )
     for each in run["thresholds"]:
         if each["held"]:
             out.print(f"Threshold held: {each['figure']} is {each['value']:.6g} ({each['rule']})", style="green")

@@ -10,7 +10,7 @@ from redis.asyncio import Redis
 from redis.asyncio.client import Pipeline
 from redis.exceptions import DataError, NoScriptError, WatchError
 
-from harness.seam.commands import BLOCKING, REFUSED, without_transaction
+from harness.seam.commands import BLOCKING, CHANGE_NOTHING, REFUSED, stays_within, without_transaction
 from harness.seam.wire import Command
 
 if TYPE_CHECKING:
@@ -42,7 +42,15 @@ class Cache(Redis):
     def __init__(self, node: Node) -> None:
         super().__init__(connection_pool=node.wire.pool)
         self._node = node
-        self._call = node.call_cache
+        self._call: Callable[..., Awaitable[list[Any]]] = node.call_cache
+        if node.connections.shares_redis:
+            self._call = self._call_as_guest
+
+    def _call_as_guest(self, commands: Sequence[Command], connection: Any = None) -> Awaitable[list[Any]]:
+        for command in commands:
+            if command[0] not in CHANGE_NOTHING and not stays_within(command, self._node.layout.name):
+                raise DataError(f"on your own Redis, {command[0]} may change only keys that contain self.prefix")
+        return self._node.call_cache(commands, connection)
 
     async def execute_command(self, *args: Any, **options: Any) -> Any:
         command = _permitted(args)
@@ -78,7 +86,7 @@ class Cache(Redis):
         return run
 
     def pipeline(self, transaction: bool = True, shard_hint: str | None = None) -> Pipeline:
-        return _Batch(self._node, self.response_callbacks, transaction)
+        return _Batch(self, transaction)
 
     def pubsub(self, **options: Any) -> Any:
         self._node.leave_seam()
@@ -88,15 +96,15 @@ class Cache(Redis):
 class _Batch(Pipeline):
     """A pipeline is one call at the seam. After WATCH it has a connection to itself."""
 
-    def __init__(self, node: Node, callbacks: Any, transaction: bool) -> None:
-        super().__init__(node.wire.pool, callbacks, transaction, None)
-        self._node = node
+    def __init__(self, cache: Cache, transaction: bool) -> None:
+        super().__init__(cache.connection_pool, cache.response_callbacks, transaction, None)
+        self._call = cache._call
 
     async def immediate_execute_command(self, *args: Any, **options: Any) -> Any:
         self.connection = self.connection or await self.connection_pool.get_connection()
         self.watching = args[0] != "UNWATCH"
         command = _command(args) if args[0] == "WATCH" else _permitted(args)
-        (reply,) = await self._node.call_cache((command,), self.connection)
+        (reply,) = await self._call((command,), self.connection)
         if isinstance(reply, Exception):
             raise reply
         return _parsed(self, args[0], reply, options)
@@ -108,11 +116,11 @@ class _Batch(Pipeline):
                 return []
             loads = [("SCRIPT", "LOAD", script.script) for script in self.scripts]
             if loads:
-                await self._node.call_cache(loads, self.connection)
+                await self._call(loads, self.connection)
             commands = [_permitted(args) for args, _ in stack]
             atomic = self.is_transaction or self.explicit_transaction or self.watching
             commands = [("MULTI",), *commands, ("EXEC",)] if atomic else commands
-            replies = await self._node.call_cache(commands, self.connection)
+            replies = await self._call(commands, self.connection)
             self.watching = False
             if atomic and replies[-1] is None:
                 raise WatchError("Watched variable changed.")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from harness.layout import as_text
 from harness.seam.wire import Command
 
 
@@ -33,6 +34,12 @@ def keys_of(command: Command) -> Sequence[Any]:
     if name in DELETES or name == "MGET":
         return command[1:]
     return command[1::2] if name in ("MSET", "MSETNX") else command[1:2]
+
+
+def stays_within(command: Command, run_name: str) -> bool:
+    if command[0] in ("XGROUP", "XREADGROUP", "BITOP", "PUBLISH", "ECHO"):  # their first argument is no key
+        return command[0] in ("PUBLISH", "ECHO") or any(run_name in as_text(word) for word in command[1:])
+    return all(run_name in as_text(key) for key in keys_of(command))
 
 
 def without_transaction(commands: Sequence[Command], replies: list[Any]) -> list[tuple[Command, Any]]:

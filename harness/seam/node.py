@@ -49,7 +49,7 @@ cause: ContextVar[Cause] = ContextVar("cause", default=NOBODY)
 
 class Connections:
     def __init__(self, addresses: Addresses, name: str, size: int, multiplexed: bool = True) -> None:
-        self.redis_url = addresses.redis
+        self.redis_url, self.shares_redis = addresses.redis, not addresses.private
         self.wire = Wire(addresses.redis, name, multiplexed)
         self.primary = Pool(addresses.postgres, name, size)
         self.replica = Pool(addresses.replica, name, size) if addresses.replica else None
@@ -74,12 +74,9 @@ class Node:
         self.timers: set[asyncio.Task[None]] = set()
         self.tasks: set[asyncio.Task[None]] = set()
         self.left_seam = False
-        self.cache = self.make_cache()
+        self.cache = Cache(self)
         self.db = _Sql(self)
         self.strategy = spec.build(workload, self)
-
-    def make_cache(self) -> Cache:
-        return Cache(self)
 
     def call_cache(self, commands: Sequence[Command], connection: Any = None) -> Awaitable[list[Any]]:
         return self.wire.send(commands, connection)

@@ -16,10 +16,15 @@ class Addresses:
     postgres: str
     redis: str
     replica: str = ""
+    private: str = ""  # "redis" if that server holds nothing but the run's keys
 
     def __post_init__(self) -> None:
         check_url("postgres", self.postgres)
         check_url("redis", self.redis)
+
+    def keys_of_run(self, name: str) -> str:
+        """A pattern for a run's keys. A strategy may put text before a key, or on a private server use any name."""
+        return "*" if self.private else f"*{name}*"
 
     def environment(self) -> dict[str, str]:
         """For a child: its arguments are public, and its environment is not."""
@@ -27,7 +32,7 @@ class Addresses:
 
     @classmethod
     def from_environment(cls) -> Self:
-        return cls(*(os.environ.get(f"STALEBENCH_{name}", "") for name in ("POSTGRES", "REDIS", "REPLICA")))
+        return cls(*(os.environ.get(f"STALEBENCH_{name}", "") for name in ("POSTGRES", "REDIS", "REPLICA", "PRIVATE")))
 
 
 def ignore_client_variables() -> None:

@@ -66,6 +66,7 @@ class Servers:
         self.addresses = Addresses(
             choice.postgres or self._postgres_url(self._ports[0]),
             choice.redis or f"redis://:{self._password}@127.0.0.1:{self._ports[1]}",
+            private="" if choice.redis else "redis",
         )
 
     def wait(self) -> None:

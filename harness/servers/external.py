@@ -7,6 +7,7 @@ from typing import Any
 import asyncpg
 from redis.exceptions import RedisError
 
+from harness.config import Workload
 from harness.errors import Failure
 from harness.layout import RUN_NAME, new_run_name
 from harness.plan import Run
@@ -62,7 +63,7 @@ async def _check_postgres(connection: asyncpg.Connection, runs: Sequence[Run]) -
            FROM pg_roles WHERE rolname = current_user"""
     )
     role = facts["role"]
-    wanted = max(run.workload.nodes * run.workload.db_connections for run in runs) + _SPARE_CONNECTIONS
+    wanted = max(_connections(run.workload) for run in runs)
     needs = {
         "stalebench needs version 14 or later": connection.get_server_version().major >= 14,
         "this is a standby; name the primary": not facts["standby"],
@@ -82,6 +83,12 @@ async def _check_postgres(connection: asyncpg.Connection, runs: Sequence[Run]) -
         }
     if unmet := [need for need, met in needs.items() if not met]:
         raise Failure("\n".join(f"PostgreSQL: {need}" for need in unmet))
+
+
+def _connections(workload: Workload) -> int:
+    """External writers have a pool of their own, and a crashed node's successor connects beforehand."""
+    pools = workload.nodes + len(workload.conditions & {"external_write", "node_crash"})
+    return pools * workload.db_connections + _SPARE_CONNECTIONS
 
 
 async def _check_redis(redis: Any) -> None:
@@ -116,10 +123,10 @@ async def clean(choice: ServerChoice) -> list[str]:
                 removed.append(f"PostgreSQL: {name}")
     if choice.redis:
         async with _redis(choice.redis) as redis:
-            keys = [key.decode(errors="replace") for key in await keyspace.scan(redis, "stalebench_")]
+            keys = [key.decode(errors="replace") for key in await keyspace.scan(redis, "*stalebench_*")]
             live = {client["name"] for client in await redis.client_list()}
-            for name in _abandoned([key.partition(":")[0].removesuffix("_serial") for key in keys], live):
-                await keyspace.remove_run(redis, name)
+            for name in _abandoned(RUN_NAME.findall(" ".join(keys)), live):
+                await keyspace.remove(redis, f"*{name}*")
                 removed.append(f"Redis: {name}")
     return removed
 

@@ -20,15 +20,15 @@ def client(url: str, name: str) -> Any:
     return Redis.from_pool(connection_pool(url, name, timeout=15))
 
 
-async def scan(redis: Any, prefix: str) -> list[bytes]:
+async def scan(redis: Any, pattern: str) -> list[bytes]:
     cursor, keys = None, {}
     while cursor != 0:
-        cursor, found = await redis.scan(cursor or 0, match=f"{prefix}*", count=2000)
+        cursor, found = await redis.scan(cursor or 0, match=pattern, count=2000)
         keys.update(dict.fromkeys(found))  # SCAN may repeat a key
     return list(keys)
 
 
-async def remove_run(redis: Any, name: str) -> None:
-    keys = await scan(redis, name)
+async def remove(redis: Any, pattern: str) -> None:
+    keys = await scan(redis, pattern)
     for first in range(0, len(keys), 2000):
         await redis.delete(*keys[first : first + 2000])

@@ -8,7 +8,7 @@ from typing import Any
 
 import asyncpg
 
-from harness.layout import Layout, as_text
+from harness.layout import as_text
 from harness.servers import keyspace, postgres
 from harness.verify.sampler import Looker
 
@@ -21,8 +21,8 @@ return sizes
 """
 
 
-async def in_redis(redis: Any, looker: Looker) -> dict[str, Any]:
-    keys = await keyspace.scan(redis, looker.layout.prefix)
+async def in_redis(redis: Any, pattern: str, looker: Looker) -> dict[str, Any]:
+    keys = await keyspace.scan(redis, pattern)
     total = overhead = 0.0
     entries = 0
     # Sizes first and fast, since keys go on expiring.
@@ -48,13 +48,13 @@ async def in_postgres(connection: asyncpg.Connection, schema: str) -> dict[str, 
     return {"table_rows": sum(rows), "retained_wal_bytes": retained or 0}
 
 
-async def follow(redis: Any, layout: Layout, start_ns: int, end_ns: int, series: list[tuple[float, int]]) -> None:
+async def follow(redis: Any, pattern: str, start_ns: int, end_ns: int, series: list[tuple[float, int]]) -> None:
     """A rough total over time, for the chart. It waits long enough to stay under 1% of the time."""
     due_ns = start_ns
     while due_ns < end_ns:
         await asyncio.sleep((due_ns - monotonic_ns()) / 1e9)
         began_ns = monotonic_ns()
-        strata = _strata(await keyspace.scan(redis, layout.prefix), 100)
+        strata = _strata(await keyspace.scan(redis, pattern), 100)
         total = sum([scale * sum(await _sizes(redis, sample)) for sample, scale in strata])
         series.append((round((began_ns - start_ns) / 1e9, 2), round(total)))
         due_ns = began_ns + max(10**9, (end_ns - start_ns) // 60, 100 * (monotonic_ns() - began_ns))

@@ -98,7 +98,7 @@ class Sampler:
         subjects = [self._looker.layout.subject(item)[0] for item in items]
         ids = ([subject // 2 for subject in subjects if subject % 2 == kind] for kind in (0, 1))
         # The database first: the other way round, a write between the two looks would accuse a correct cache.
-        truth = dict(map(tuple, await self._looker.primary.run("fetch", _VERSIONS, *ids)))
+        truth = dict(map(tuple, await asyncio.wait_for(self._looker.primary.run("fetch", _VERSIONS, *ids), 15)))
         entries = await asyncio.gather(*map(self._looker.look, items))
         looks = zip(items, subjects, entries, strict=True)
         behind = [(item, entry[0]) for item, subject, entry in looks if entry and entry[0] < truth[subject]]

@@ -7,16 +7,15 @@ import pandas as pd
 
 from harness import records, thresholds
 from harness.config import Workload
-from harness.promise import Promise
 from harness.records import CAUSES, DAMAGED, NEVER_STARTED, WRITE
 from harness.units import nanoseconds
-from harness.verify import causes, curves, episodes, faults, staleness, validity
+from harness.verify import causes, curves, episodes, faults, promises, staleness, validity
 from harness.verify.history import Column, History
 from harness.verify.interval import stale_rate_interval
 from harness.verify.staleness import Verdicts
 
 Section = dict[str, Any]
-_IDENTITY = ("format", "strategy", "workload", "sweep", "repeat", "command", "started", "machine", "versions")
+_IDENTITY = ("format", "strategy", "code", "workload", "sweep", "repeat", "command", "started", "machine", "versions")
 _EXPIRY_SLACK_NS = 2_000_000  # Redis counts whole milliseconds
 
 
@@ -74,11 +73,9 @@ def summarise(workload: Workload, facts: Section, history: History, calls: pd.Da
     }
     summary["problems"] = validity.problems(workload, facts, history, summary)
     summary["valid"] = not summary["problems"]
-    summary["promises"] = [
-        _promise(Promise(name, set(despite)), workload, summary) for name, despite in facts["promises"]
-    ]
+    summary["promises"] = promises.judge(facts["promises"], workload, history, summary)
     summary["thresholds"] = thresholds.judge(workload.thresholds, summary)
-    return summary | {"notes": _notes(facts, summary)}
+    return summary | {"notes": _notes(facts, summary, validity.share_delivered(workload, history))}
 
 
 def _frame(workload: Workload, facts: Section, problems: list[str]) -> Section:
@@ -203,27 +200,11 @@ def _errors(workers: list[Section]) -> list[Section]:
     return sorted(merged.values(), key=lambda error: -error["count"])
 
 
-def _promise(promise: Promise, workload: Workload, summary: Section) -> Section:
-    breaches = (
-        summary["violations"]["wrong_value"]
-        + {
-            "never_stale": summary["stale"]["reads"],
-            "read_your_writes": summary["violations"]["read_your_writes"],
-            "age_within_ttl": summary["stale"]["outlived_ttl"],
-        }[promise.guarantee]
-    )
-    failing = summary["ops"]["timeouts"] or any(not error["injected"] for error in summary["errors"])
-    if not promise.covers(workload.conditions):
-        status = "not applicable"
-    elif breaches:
-        status = "broken"
-    else:
-        status = "unproven" if failing or not summary["valid"] or not summary["ops"]["writes"] else "held"
-    return {"guarantee": promise.guarantee, "text": str(promise), "status": status, "breaches": breaches}
-
-
-def _notes(facts: Section, summary: Section) -> list[str]:
+def _notes(facts: Section, summary: Section, delivered: float) -> list[str]:
     notes = {
+        f"only {delivered:.0%} of the load started in time; latency includes each user's backlog": (
+            delivered < validity.MIN_DELIVERED
+        ),
         f"{summary['stale']['outlived_ttl']:,} reads were stale for longer than the TTL": summary["stale"][
             "outlived_ttl"
         ],
@@ -235,6 +216,8 @@ def _notes(facts: Section, summary: Section) -> list[str]:
             worker["own_connection"] for worker in facts["workers"]
         ),
         "timers or feed events were still pending after the drain": not all(w["drained"] for w in facts["workers"]),
-        "Redis evicted nothing; lower maxmemory": summary["memory"]["evictions"] == 0 and summary["hit_ratio"],
+        "Redis evicted nothing; lower maxmemory": summary["memory"]["evictions"] == 0
+        and summary["hit_ratio"]
+        and not summary["errors"],
     }
     return [note for note, applies in notes.items() if applies]

@@ -14,6 +14,7 @@ MAX_BUSY = 0.9
 MAX_BLOCKED = 0.1
 MIN_DELIVERED = 0.95
 _QUICK_NS = 5_000_000
+_GRACE_NS = 250_000_000
 _REMEDY = "lower rate, add workers, or free the machine's cores"
 
 
@@ -40,6 +41,12 @@ def problems(workload: Workload, facts: dict[str, Any], history: History, summar
     return found
 
 
+def share_delivered(workload: Workload, history: History) -> float:
+    deadline_ns = nanoseconds(workload.warmup + workload.duration) + _GRACE_NS
+    late = history.measured & ((history.outcome == NEVER_STARTED) | (history.start_ns > deadline_ns))
+    return 1 - int(late.sum()) / max(1, int(history.measured.sum()))
+
+
 def _overload(workload: Workload, workers: list[dict[str, Any]], history: History, generator: dict[str, Any]) -> str:
     if (blocked := max(worker["blocked"] for worker in workers)) > MAX_BLOCKED:
         return f"the event loop was blocked {blocked:.0%} of the time; a strategy must await, not sleep or block"
@@ -49,16 +56,13 @@ def _overload(workload: Workload, workers: list[dict[str, Any]], history: Histor
         return f"the generator was overloaded: a worker was busy {generator['busy']:.0%} of the time; {_REMEDY}"
     if (lag := max(generator["loop_lag_p99_ms"], generator["lag_ms"]["p99"] or 0)) > MAX_LAG_P99_MS:
         return f"the generator lagged by {lag:.0f} ms at the 99th percentile (the limit is {MAX_LAG_P99_MS}); {_REMEDY}"
-    started = history.measured & (history.outcome != NEVER_STARTED)
-    duration_ns = nanoseconds(workload.duration)
-    in_time = started & (history.start_ns < nanoseconds(workload.warmup) + duration_ns + 100_000_000)
-    delivered = in_time.sum() / max(1, history.measured.sum())
-    if delivered >= MIN_DELIVERED or not history.measured.any():
+    if (delivered := share_delivered(workload, history)) >= MIN_DELIVERED:
         return ""
     shortfall = f"only {delivered:.0%} of the asked load was delivered"
     if max(worker["wanted"] for worker in workers) > MAX_BUSY:
         return f"the generator was overloaded: {shortfall}; {_REMEDY}"
     ran = history.outcome != NEVER_STARTED
-    if np.mean(history.end_ns[ran] - history.start_ns[ran]) < _QUICK_NS:
+    own_waiting_ns = np.sum(history.end_ns[ran] - history.start_ns[ran]) - sum(w["stalled_ns"] for w in workers)
+    if own_waiting_ns < _QUICK_NS * ran.sum():
         return f"{shortfall}, as each user waits for one operation at a time; raise users or lower rate"
     return ""  # the strategy's own waiting held the users up, and that is a result

@@ -12,7 +12,7 @@ skew: 0.5
 value_size: 200
 categories: 20
 page_size: 20
-ttl: 4s
+ttl: 1500ms
 timeout: 5s
 mix:
   read: 85.0
