@@ -1,4 +1,4 @@
-"""Makes results/reference/: `make reference`. It takes about 45 minutes, and wants the machine to itself."""
+"""Makes results/reference/: `make reference`. It takes about 40 minutes, and wants the machine to itself."""
 
 import json
 import shutil

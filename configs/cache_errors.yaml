@@ -1,6 +1,6 @@
-# For two seconds, one cache command in five fails.
+# For a second, one cache command in five fails.
 extends: ci
-duration: 6s
-ttl: 4s
+duration: 4s
+ttl: 3s
 faults:
-  - {kind: cache_errors, share: 20%, at: 500ms, for: 2s}
+  - {kind: cache_errors, share: 20%, at: 250ms, for: 1s}

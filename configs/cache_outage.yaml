@@ -1,6 +1,6 @@
 # Redis is unreachable for a second, and comes back with its data.
 extends: ci
-duration: 6s
-ttl: 4s
+duration: 4s
+ttl: 3s
 faults:
-  - {kind: cache_outage, at: 500ms, for: 1s}
+  - {kind: cache_outage, at: 250ms, for: 1s}

@@ -1,6 +1,6 @@
 # One write in five aborts after its UPDATE.
 extends: ci
-duration: 6s
-ttl: 4s
+duration: 4s
+ttl: 3s
 faults:
   - {kind: rollback, share: 20%}

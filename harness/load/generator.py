@@ -110,7 +110,7 @@ class Generator:
         if stuck:
             problems.append(f"{len(stuck)} users' operations ignored their timeout, so the history is incomplete")
         if self.users.never_started > MAX_NEVER_STARTED:
-            problems.append("the load was stopped early, because most operations never got to start; lower rate")
+            problems.append("the generator was overloaded, and was stopped early; lower rate or add workers")
         return problems
 
     async def drain(self) -> dict[str, Any]:
@@ -134,10 +134,10 @@ class Generator:
         cause.set(NOBODY)
         for node in self.nodes:
             node.cancel_background()
-        try:
-            return await asyncio.wait_for(serial.replay(self.spec, self.workload, self.layout.name, self.addresses), 5)
-        except Exception:
-            return None  # the run's own errors say what is wrong with the strategy
+        replay = asyncio.create_task(serial.replay(self.spec, self.workload, self.layout.name, self.addresses))
+        await asyncio.wait([replay], timeout=5)
+        # If it fails, the run's own errors say what is wrong with the strategy.
+        return replay.result() if replay.done() and not replay.exception() else None
 
     def _drained(self, since_ns: int) -> bool:
         return not any(node.timers for node in self.nodes) and (not self.consumer or self.consumer.idle_since(since_ns))

@@ -102,7 +102,8 @@ class Execution:
         self._stage = "draining"
         facts["memory"] = self._control.measure_memory()
         for problems in master.call("finish_operations", seconds=2 * workload.timeout.total_seconds() + 30):
-            facts["problems"] += problems
+            if problems:
+                raise Failure("; ".join(problems))
         for worker, rest in zip(facts["workers"], master.call("drain"), strict=True):
             worker |= rest
         facts |= self._control.conclude()
@@ -120,7 +121,7 @@ class Execution:
                 failure = death
         self.facts["problems"].append(redact(str(failure)))
         self.facts["workers"] = []
-        if self._stage == "running":
+        if self._start_ns:
             with contextlib.suppress(Failure):
                 self._master.call("hand_in", seconds=1, heed=False)
 

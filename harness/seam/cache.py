@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import lru_cache
 from hashlib import sha1
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from redis.asyncio import Redis
 from redis.asyncio.client import Pipeline
 from redis.exceptions import DataError, NoScriptError, WatchError
 
+from harness.layout import as_text
 from harness.seam.commands import BLOCKING, CHANGE_NOTHING, REFUSED, stays_within, without_transaction
 from harness.seam.wire import Command
 
@@ -17,10 +19,14 @@ if TYPE_CHECKING:
     from harness.seam.node import Node
 
 
+@lru_cache
+def _words(name: str | bytes) -> tuple[str, ...]:
+    first, *rest = as_text(name).split()
+    return first.upper(), *rest
+
+
 def _command(args: Sequence[Any]) -> Command:
-    name = args[0].decode() if isinstance(args[0], bytes) else args[0]
-    first, *rest = name.split()
-    return (first.upper(), *rest, *args[1:])
+    return *_words(args[0]), *args[1:]
 
 
 def _permitted(args: Sequence[Any]) -> Command:
