@@ -1,4 +1,4 @@
-"""Commit, then delete; a failed delete is retried with backoff, and then from a queue in PostgreSQL.
+"""Commit, then delete; a failed delete is retried with backoff, then from a table.
 
 Promises only that the TTL bounds the age. A failing cache no longer leaves values for a whole TTL, but the late fill
 still does, and so does a writer that dies before it has deleted or queued.

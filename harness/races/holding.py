@@ -9,13 +9,21 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+from redis.commands.core import AsyncScript
+
+from harness.seam.cache import Script
 from harness.seam.node import Job, Node
+from harness.seam.operations import LOAD
 from harness.seam.wire import Command
+from harness.strategy import Strategy, Wrapper
 
 if TYPE_CHECKING:
     from harness.races.world import World
 
+ANSWER = f"{LOAD}'s answer arrives"
 EPOCH = 1_700_000_000.0
+_GIVEN = {*Strategy.__annotations__, *Wrapper.__annotations__}
+_CONSTANT = (str, bytes, int, float, timedelta, Script, AsyncScript)
 
 
 @dataclass(eq=False)
@@ -90,6 +98,11 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         return False
 
 
+def _attributes(strategy: Strategy) -> list[Any]:
+    own = [value for name, value in vars(strategy).items() if name not in _GIVEN]
+    return own + (_attributes(strategy.base) if isinstance(strategy, Wrapper) else [])
+
+
 class HeldNode(Node):
     def __init__(self, world: World, name: str) -> None:
         self.world, self.name = world, name
@@ -97,12 +110,25 @@ class HeldNode(Node):
         self.seen: list[Any] = []  # all that its code has observed, which fixes what is in its memory
         stage = world.stage
         super().__init__(stage.spec, stage.workload, stage.layout, stage.connections, name)
+        self._first_attributes = _attributes(self.strategy)
+
+    def remembers(self) -> bool:
+        """Whether its strategy object could carry anything from one operation to another."""
+        attributes = _attributes(self.strategy)
+        return attributes != self._first_attributes or not all(isinstance(each, _CONSTANT) for each in attributes)
 
     def call_cache(self, commands: Sequence[Command], connection: Any = None) -> Awaitable[list[Any]]:
         return self._hold(lambda: self.world.stage.send(commands, connection), commands=commands)
 
     def call_db(self, step: str, run: Job, *args: Any) -> Awaitable[Any]:
-        return self._hold(lambda: run(*args), step=step)
+        answer = self._hold(lambda: run(*args), step=step)
+        return self._arrives_later(answer) if step == LOAD and self.world.stage.shares_nodes else answer
+
+    async def _arrives_later(self, answer: Awaitable[Any]) -> Any:
+        """Only a neighbour on the node could tell a load from the arrival of its answer."""
+        value = await answer
+        await self._hold(lambda: asyncio.sleep(0), step=ANSWER)
+        return value
 
     def _hold(self, run: Callable[[], Awaitable[Any]], **what: Any) -> Awaitable[Any]:
         if self.dead:

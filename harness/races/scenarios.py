@@ -24,6 +24,10 @@ class Scenario:
     condition: str | None = None  # what a promise must cover to apply here
     session_of: int | None = None  # judge only whether this user reads their own write
 
+    @property
+    def shares_a_node(self) -> bool:
+        return any(role.node for role in self.roles)
+
 
 _READER, _WRITER, _SECOND = Role("reader", READ, 0), Role("writer", WRITE, 1), Role("writer 2", WRITE, 2)
 _NEIGHBOUR = Role("reader 2", READ, 3, node="reader")

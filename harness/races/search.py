@@ -10,7 +10,7 @@ from typing import NamedTuple
 from harness.catalog import Spec
 from harness.config import Workload
 from harness.races.scenarios import Scenario
-from harness.races.stage import PATIENCE_SECONDS, RAISED, CannotExplore, Stage
+from harness.races.stage import PATIENCE_SECONDS, RAISED, CannotExplore, HasMemory, Stage
 from harness.races.steps import Step
 from harness.races.world import FINISH, Choice, World
 from harness.records import DAMAGED
@@ -74,7 +74,11 @@ async def explore(
     search = _Search(stage, scenario, finding, prune)
     try:
         async with stage.set_up():
-            await search.run()
+            try:
+                await search.run()
+            except HasMemory:
+                stage.shares_nodes = True
+                await search.run()
     except CannotExplore as reason:
         stage.limits.add(str(reason))
     except TimeoutError:

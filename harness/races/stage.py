@@ -40,6 +40,10 @@ class CannotExplore(Exception):
     """The search must stop here; the message says why."""
 
 
+class HasMemory(Exception):
+    """The search must start again, with nodes really shared."""
+
+
 class _OnDemand(Source):
     """A feed that polls does so only when the explorer expects something, so it never really sleeps."""
 
@@ -70,6 +74,7 @@ class Stage:
         self.connections = Connections(addresses, self.layout.name, 4)
         self.feed: Feed | None = None
         self.polls = False
+        self.shares_nodes = False  # it multiplies the states, and matters only if the strategy has a memory
         self.limits: set[str] = set()  # why the current scenario is not exhausted
         self.contents: tuple[tuple[bytes, int, bytes], ...] = ()  # key, whether it expires, value
         self.wrote_tables = self.wrote_product = False

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from harness import values
 from harness.layout import RUN_NAME, as_text
-from harness.races.holding import Call
+from harness.races.holding import ANSWER, Call
 from harness.seam.commands import SCRIPTS, keys_of, without_transaction
 from harness.seam.wire import Command
 
@@ -21,6 +21,8 @@ class Step(NamedTuple):
 
 
 def describe(actor: str, call: Call, reply: Any) -> Step:
+    if call.step == ANSWER:
+        return Step(actor, None, ANSWER)
     if not call.commands:
         return Step(actor, POSTGRES, " ".join(call.step.split())[:48], _word(reply) if reply is not None else "")
     pairs = [] if isinstance(reply, Exception) else without_transaction(call.commands, reply)

@@ -10,7 +10,7 @@ from harness.feed import Event
 from harness.races import steps
 from harness.races.holding import EPOCH, Actor, Call, HeldNode, Timer, VirtualLoop
 from harness.races.scenarios import Role, Scenario
-from harness.races.stage import CannotExplore, Stage
+from harness.races.stage import CannotExplore, HasMemory, Stage
 from harness.races.steps import Step
 from harness.records import CRASHED, DAMAGED, ERROR, NONE, OK, READ, WRITE
 from harness.seam import operations
@@ -216,7 +216,7 @@ class World:
             self._wake(actor, choice.which)
             return actor
         role = next((role for role in self.scenario.roles if role.name == choice.who), None)
-        node = await self._node(role.node if role and role.node else choice.who)
+        node = await self._node(role.node if role and role.node and self.stage.shares_nodes else choice.who)
         node.seen.append((choice.who, action))
         if role:
             return self._start(role, node)
@@ -334,6 +334,12 @@ class World:
             raise CannotExplore("its code never waits")
         if any(node.left_seam for node in self._nodes.values()):
             raise CannotExplore("the strategy does I/O that the seam cannot see")
+        if (
+            self.scenario.shares_a_node
+            and not self.stage.shares_nodes
+            and any(map(HeldNode.remembers, self._nodes.values()))
+        ):
+            raise HasMemory
 
     async def _run_alone(self, actor: Actor) -> None:
         for step in range(MAX_STEPS_ALONE):

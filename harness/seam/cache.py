@@ -77,19 +77,8 @@ class Cache(Redis):
             raise reply
         return reply
 
-    def script(self, source: str) -> Callable[[Sequence[Any], Sequence[Any]], Awaitable[Any]]:
-        """A Lua script, called with keys and arguments. Like `register_script`, for a fraction of the CPU."""
-        digest = sha1(source.encode()).hexdigest()
-
-        async def run(keys: Sequence[Any], args: Sequence[Any]) -> Any:
-            (reply,) = await self._call((("EVALSHA", digest, len(keys), *keys, *args),))
-            if isinstance(reply, NoScriptError):
-                (reply,) = await self._call((("EVAL", source, len(keys), *keys, *args),))
-            if isinstance(reply, Exception):
-                raise reply
-            return reply
-
-        return run
+    def script(self, source: str) -> Script:
+        return Script(self, source)
 
     def pipeline(self, transaction: bool = True, shard_hint: str | None = None) -> Pipeline:
         return _Batch(self, transaction)
@@ -97,6 +86,21 @@ class Cache(Redis):
     def pubsub(self, **options: Any) -> Any:
         self._node.leave_seam()
         return super().pubsub(**options)
+
+
+class Script:
+    """Lua, called with keys and arguments. Like `register_script`, for a fraction of the CPU."""
+
+    def __init__(self, cache: Cache, source: str) -> None:
+        self._call, self._source, self._digest = cache._call, source, sha1(source.encode()).hexdigest()
+
+    async def __call__(self, keys: Sequence[Any], args: Sequence[Any]) -> Any:
+        (reply,) = await self._call((("EVALSHA", self._digest, len(keys), *keys, *args),))
+        if isinstance(reply, NoScriptError):
+            (reply,) = await self._call((("EVAL", self._source, len(keys), *keys, *args),))
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
 
 
 class _Batch(Pipeline):
