@@ -109,7 +109,7 @@ def clients():
     """Fast must not mean different."""
     folder = scratch()
     sweep = ("--sweep", "cache_client=multiplexed,pool", "--repeat", 3)
-    timed("run", "-s", "delete_before", "-s", "delete_after", *sweep, "--out", folder)
+    timed("run", "-s", "delete_before", *sweep, "--out", folder)
     for table in compare.tables(summaries(folder)):
         for group in table.groups:
             rate, bounds = words.percent(group.typical("stale.rate")), words.interval(group.interval("stale.rate"))

@@ -15,6 +15,15 @@ TAKE_LEASE = """
 if redis.call('ZCOUNT', KEYS[2], ARGV[3], '+inf') > 0 then return 0 end
 return redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', ARGV[2])
 """
+# KEYS: ARGV[1] marks, then the entries. Each writer has its own deadline, so a dead one's lapses on a busy key too.
+MARK = """
+for place = 1, ARGV[1] do
+    redis.call('ZADD', KEYS[place], ARGV[3], ARGV[2])
+    redis.call('PEXPIRE', KEYS[place], ARGV[4])
+end
+"""
+UNMARK = "for place = 1, ARGV[1] do redis.call('ZREM', KEYS[place], ARGV[2]) end "
+DELETE = "for place = ARGV[1] + 1, #KEYS do redis.call('DEL', KEYS[place]) end"
 
 
 class WriteLease(Lease):
@@ -29,22 +38,19 @@ class WriteLease(Lease):
     def __init__(self) -> None:
         super().__init__()
         self.lease_unless_marked = self.cache.script(TAKE_LEASE)
+        self.mark, self.unmark = self.cache.script(MARK + DELETE), self.cache.script(UNMARK + DELETE)
 
     async def take_lease(self, query: Query, token: bytes) -> bool:
         arguments = [token, self.options.lease_ttl // MILLISECOND, self.now()]
         return bool(await self.lease_unless_marked([query.key, f"{query.group}:writers"], arguments))
 
     async def write(self, change: Change) -> None:
-        token, marks = self.random.getrandbits(63), [f"{group.key}:writers" for group in change.groups]
-        marking, unmarking = self.cache.pipeline(), self.cache.pipeline()
-        for mark in marks:  # each writer has its own deadline, so a dead one's mark lapses on a busy key too
-            marking.zadd(mark, {token: self.now() + self.options.mark_ttl.total_seconds()})
-            marking.pexpire(mark, self.options.mark_ttl)
-            unmarking.zrem(mark, token)
-        await marking.delete(*change.keys).execute()
+        marks, lifetime = [f"{group.key}:writers" for group in change.groups], self.options.mark_ttl
+        keys, own = [*marks, *change.keys], [len(marks), self.random.getrandbits(63)]
+        await self.mark(keys, [*own, self.now() + lifetime.total_seconds(), lifetime // MILLISECOND])
         try:
             await change.commit()
         except RolledBack:  # after any other error the commit may still land, so the mark stays until it lapses
-            await unmarking.execute()
+            await self.unmark(marks, own)
             raise
-        await unmarking.delete(*change.keys).execute()
+        await self.unmark(keys, own)

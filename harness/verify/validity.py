@@ -52,15 +52,13 @@ def _overload(workload: Workload, workers: list[dict[str, Any]], history: Histor
         return f"the event loop was blocked {blocked:.0%} of the time; a strategy must await, not sleep or block"
     if workload.rate == "max":
         return ""  # a busy loop is the point
-    if generator["busy"] > MAX_BUSY:
-        return f"the generator was overloaded: a worker was busy {generator['busy']:.0%} of the time; {_REMEDY}"
+    if (wanted := max(worker["wanted"] for worker in workers)) > MAX_BUSY:
+        return f"the generator was overloaded: a worker ran or waited for a core {wanted:.0%} of the time; {_REMEDY}"
     if (lag := max(generator["loop_lag_p99_ms"], generator["lag_ms"]["p99"] or 0)) > MAX_LAG_P99_MS:
         return f"the generator lagged by {lag:.0f} ms at the 99th percentile (the limit is {MAX_LAG_P99_MS}); {_REMEDY}"
     if (delivered := share_delivered(workload, history)) >= MIN_DELIVERED:
         return ""
     shortfall = f"only {delivered:.0%} of the asked load was delivered"
-    if max(worker["wanted"] for worker in workers) > MAX_BUSY:
-        return f"the generator was overloaded: {shortfall}; {_REMEDY}"
     ran = history.outcome != NEVER_STARTED
     own_waiting_ns = np.sum(history.end_ns[ran] - history.start_ns[ran]) - sum(w["stalled_ns"] for w in workers)
     if own_waiting_ns < _QUICK_NS * ran.sum():
