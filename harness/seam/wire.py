@@ -16,6 +16,7 @@ from harness.servers import keyspace
 
 Command = tuple[Any, ...]
 _INCOMPLETE = object()
+_WARM_POOL = 50
 
 
 class Wire(asyncio.Protocol):
@@ -45,8 +46,13 @@ class Wire(asyncio.Protocol):
         return future
 
     async def open(self) -> None:
+        if not self._multiplexed:
+            # A cold pool meets the first burst with a storm of handshakes, and the races of that outlive the warm-up.
+            for connection in [await self.pool.get_connection() for _ in range(_WARM_POOL)]:
+                await self.pool.release(connection)
+            return
         async with self._opening:
-            if self._transport is None and self._multiplexed:
+            if self._transport is None:
                 # redis-py does the handshake (TLS, password, database); then the socket is ours.
                 self._connection: Any = self.pool.make_connection()
                 await self._connection.connect()
