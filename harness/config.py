@@ -3,10 +3,10 @@
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from harness.thresholds import Threshold
-from harness.units import Count, Duration, Share, Size, parse_number
+from harness.units import NUMERIC, Count, Duration, Number, Share, Size, parse_number
 from harness.values import HEADER_SIZE
 
 MAX_RATE = 10_000_000
@@ -31,8 +31,7 @@ def _weight(value: object) -> float:
     return parse_number(str(value).removesuffix("%"))
 
 
-_NUMERIC = WithJsonSchema({"type": ["number", "string"]})
-Weight = Annotated[float, Field(ge=0), BeforeValidator(_weight), _NUMERIC]
+Weight = Annotated[float, Field(ge=0), BeforeValidator(_weight), NUMERIC]
 
 
 class Section(BaseModel):
@@ -107,7 +106,7 @@ class Workload(Section):
     warmup: Duration = Field(timedelta(seconds=2), description="Load before the measured window.")
     seed: Count = Field(1, ge=0, lt=2**62)
     users: Count = Field(500, ge=1, le=200_000, description="Locust users; each is one session.")
-    rate: Annotated[float | Literal["max"], BeforeValidator(_rate), _NUMERIC] = Field(
+    rate: Annotated[float | Literal["max"], BeforeValidator(_rate), NUMERIC] = Field(
         2000.0, description="Operations a second over all users, or max."
     )
     workers: Count = Field(1, ge=1, le=64, description="Locust worker processes.")
@@ -115,9 +114,7 @@ class Workload(Section):
     db_connections: Count = Field(8, ge=1, le=MAX_CONNECTIONS, description="PostgreSQL connections per node.")
     cache_client: Literal["multiplexed", "pool"] = "multiplexed"
     keys: Count = Field(2000, ge=1, le=20_000_000, description="Products.")
-    skew: Annotated[float, BeforeValidator(parse_number), _NUMERIC] = Field(
-        0.5, ge=0, le=10, description="Zipf exponent; 0 is uniform."
-    )
+    skew: Number = Field(0.5, ge=0, le=10, description="Zipf exponent; 0 is uniform.")
     value_size: Size = Field(200, ge=HEADER_SIZE, le=10 * 2**20, description="Bytes.")
     categories: Count = Field(20, ge=1, le=1_000_000)
     page_size: Count = Field(20, ge=1, le=10_000, description="Products on a category page.")

@@ -79,11 +79,11 @@ def nanoseconds(duration: timedelta) -> int:
     return duration // timedelta(microseconds=1) * 1000
 
 
-_NUMERIC = WithJsonSchema({"type": ["number", "string"]})
-Count = Annotated[int, BeforeValidator(parse_count), _NUMERIC]
-Number = Annotated[float, BeforeValidator(parse_number), _NUMERIC]
-Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(parse_share), _NUMERIC]
-Size = Annotated[int, BeforeValidator(parse_size), _NUMERIC]
+NUMERIC = WithJsonSchema({"type": ["number", "string"]})
+Count = Annotated[int, BeforeValidator(parse_count), NUMERIC]
+Number = Annotated[float, BeforeValidator(parse_number), NUMERIC]
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(parse_share), NUMERIC]
+Size = Annotated[int, BeforeValidator(parse_size), NUMERIC]
 Duration = Annotated[
     timedelta,
     BeforeValidator(parse_duration),

@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from harness.config import Workload
 from harness.report import compare, html, sweeps
+from harness.report.finding import finding
 from harness.verify.summary import unverified
 
 STORED = Path(__file__).parent / "data" / "format1"
@@ -109,7 +110,7 @@ def test_starts_with_the_finding_and_is_legible(show, make, width):
     runs = make()
     page = show(runs, width)
     text = " ".join(page.locator("main").inner_text().split())
-    assert text.startswith(" ".join(compare.finding(compare.tables(runs)[0])))
+    assert text.startswith(" ".join(finding(compare.tables(runs)[0])))
     assert page.locator(".finding").bounding_box()["y"] < 150
     for part in ("Over time", "Why reads were stale", "The worst episode", "What each fault hit", runs[0]["command"]):
         assert part in text

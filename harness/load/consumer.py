@@ -51,6 +51,12 @@ class Consumer:
         self._stream.cancel()  # a feed that would reconnect by itself has to stay away too
         return ended
 
+    def check_alive(self) -> None:
+        """A consumer that died quietly would pass for a strategy that invalidates nothing."""
+        for task in self._tasks:
+            if task.done():
+                task.result()
+
     def idle_since(self, since_ns: int) -> bool:
         quiet = monotonic_ns() - max(since_ns, self._active_ns) > nanoseconds(self.feed.quiet)
         return self._connected.is_set() and not self._queue and quiet

@@ -106,6 +106,8 @@ class Generator:
         for task in done:
             task.result()
         await asyncio.gather(*self.users.settling)
+        if self.consumer:
+            self.consumer.check_alive()
         problems = []
         if stuck:
             problems.append(f"{len(stuck)} users' operations ignored their timeout, so the history is incomplete")

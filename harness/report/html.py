@@ -9,6 +9,7 @@ import jinja2
 from harness.records import CAUSES
 from harness.report import charts, columns, compare, sweeps, words
 from harness.report.compare import Group, Table
+from harness.report.finding import finding
 from harness.store.folder import Summary
 
 # Charts cost time and bytes, and a wide sweep makes hundreds of tables. The later ones keep all their figures.
@@ -30,6 +31,7 @@ def render(runs: Sequence[Summary]) -> str:
     environment.globals.update(
         words=words,
         compare=compare,
+        finding=finding,
         charts=charts,
         pens=pens,
         CAUSES=CAUSES,

@@ -11,6 +11,7 @@ from rich.text import Text
 from harness.records import CAUSES
 from harness.report import compare, words
 from harness.report.compare import Group, Table
+from harness.report.finding import finding
 from harness.report.words import milliseconds, number, percent, size
 from harness.store.folder import Summary
 
@@ -145,7 +146,7 @@ def _show_table(out: Console, table: Table) -> None:
         out.print()
         out.print(grid)
     out.print()
-    out.print(" ".join(compare.finding(table)))
+    out.print(" ".join(finding(table)))
     for group in table.groups:
         for review in group.first["faults"]:
             out.print(f"{group.label}: {words.fault(review)}", style="dim")

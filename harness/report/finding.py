@@ -1,0 +1,49 @@
+"""A comparison in plain sentences."""
+
+from collections.abc import Sequence
+
+from harness.report import words
+from harness.report.compare import STALENESS, Group, Table, worse
+
+
+def finding(table: Table) -> list[str]:
+    """It calls a difference only where `worse` does."""
+    groups = sorted(table.measured, key=lambda group: group.typical(STALENESS.path) or 0)
+    wrong = [group for group in groups if group.total("violations.wrong_value")]
+    groups = [group for group in groups if group not in wrong]
+    sentences = [f"{_names(wrong)} returned wrong values."] if wrong else []
+    if invalid := [group for group in table.groups if not group.valid_runs]:
+        sentences.append(f"{_names(invalid)} had no valid run.")
+    clean = [group for group in groups if not group.total("stale.reads")]
+    stale = [group for group in groups if group not in clean]
+    if clean:
+        failed = [group for group in clean if group.total("ops.errors")]
+        caveat = (
+            f" ({_names(failed)} also had errors)" if failed and len(clean) > 1 else ", but had errors" * len(failed)
+        )
+        bound = max((group.interval(STALENESS.path) or [0, 1]) for group in clean)
+        sentences.append(f"{_names(clean)} served no stale read{caveat}; the true rate is {words.interval(bound)}.")
+    if len(stale) == 1:
+        sentences.append(f"{stale[0].label} served {_staleness(stale[0])}.")
+    elif stale:
+        best, worst = stale[0], stale[-1]
+        peers = [group for group in stale[1:] if not worse(group, best, STALENESS)]
+        lead = "Of the rest, " if clean else ""
+        if worst in peers:
+            rates = " to ".join(words.percent(group.typical(STALENESS.path)) for group in (best, worst))
+            sentences.append(f"The data shows no difference in stale rate between {_names(stale)} ({rates}).")
+        else:
+            tie = f"; the data does not separate it from {_names(peers)}" if peers else ""
+            sentences.append(f"{lead}{best.label} served the fewest: {_staleness(best)}{tie}.")
+            sentences.append(f"{worst.label} served the most: {_staleness(worst)}.")
+    return sentences
+
+
+def _staleness(group: Group) -> str:
+    rate, age = words.percent(group.typical(STALENESS.path)), words.milliseconds(group.most("stale.age_ms.max"))
+    return f"{rate} stale reads, up to {age} old"
+
+
+def _names(groups: Sequence[Group]) -> str:
+    labels = [group.label for group in groups]
+    return " and ".join(filter(None, [", ".join(labels[:-1]), labels[-1]]))
