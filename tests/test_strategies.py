@@ -145,7 +145,7 @@ class TestOptionalAndUsersOwn:
         files = [tmp_path / f"manual_{place}.py" for place in range(len(blocks))]
         for file, block in zip(files, blocks, strict=True):
             file.write_text(block)
-        result = bench(tmp_path, [*files, ROOT / "examples/cashews_delete_after.py"], {"duration": "1s"})
+        result = bench(tmp_path, [*files, ROOT / "examples/cashews_delete_after.py"], {"rate": 150})
         assert result.code == 0
         assert len(result.summaries) == len(blocks) + 1 > 2
         for summary in result.summaries:

@@ -83,10 +83,12 @@ async def strategy_tables(connection: asyncpg.Connection, schema: str) -> list[s
 
 
 async def end_connections(connection: asyncpg.Connection, application_prefix: str) -> int:
-    """Terminate this run's other connections of that name, and count them."""
+    """Terminate this run's other connections of that name, and its slot's, which Debezium names itself; count them."""
     ended = await connection.fetch(
         """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-           WHERE starts_with(application_name, $1) AND usename = current_user AND pid <> pg_backend_pid()""",
+           WHERE usename = current_user AND pid <> pg_backend_pid() AND (
+               starts_with(application_name, $1)
+               OR pid IN (SELECT active_pid FROM pg_replication_slots WHERE slot_name = current_schema()))""",
         application_prefix,
     )
     return len(ended)
