@@ -33,6 +33,8 @@ def publish(full):
     for path in full.rglob("summary.json"):
         summary = json.loads(path.read_text())
         summary["worst"] = summary["worst"][:2]
+        for error in summary["errors"]:
+            error["traceback"] = ""  # it has this machine's paths
         (reference / path.parent.name).mkdir(parents=True)
         (reference / path.parent.name / path.name).write_text(json.dumps(summary, separators=(",", ":")) + "\n")
     return subprocess.run([STALEBENCH, "report", reference]).returncode
