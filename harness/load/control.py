@@ -16,7 +16,7 @@ from harness.load.master import Master
 from harness.plan import Run
 from harness.servers import keyspace, postgres
 from harness.servers.addresses import Addresses, redact
-from harness.servers.external import talking_to
+from harness.servers.talking import talking_to
 from harness.verify import memory
 from harness.verify.sampler import Looker, Sampler
 

@@ -1,0 +1,17 @@
+"""Turning a server's errors into one message."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import asyncpg
+from redis.exceptions import RedisError
+
+from harness.errors import Failure
+
+
+@contextmanager
+def talking_to(server: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, TypeError, RedisError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        raise Failure(f"{server}: {str(error) or type(error).__name__}") from None
