@@ -22,7 +22,9 @@ def new_run_name() -> str:
 
 
 def as_text(key: object) -> str:
-    return key.decode(errors="replace") if isinstance(key, bytes) else str(key)
+    if isinstance(key, str):
+        return key
+    return str(key, errors="replace") if isinstance(key, (bytes, bytearray, memoryview)) else str(key)
 
 
 @lru_cache(maxsize=65536)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha1
 from typing import TYPE_CHECKING, Any
 
 from redis.asyncio import Redis
 from redis.asyncio.client import Pipeline
-from redis.exceptions import DataError, NoScriptError, WatchError
+from redis.client import EMPTY_RESPONSE, NEVER_DECODE
+from redis.exceptions import ConnectionError, DataError, NoScriptError, ResponseError, WatchError
 
 from harness.layout import as_text
-from harness.seam.commands import BLOCKING, CHANGE_NOTHING, REFUSED, stays_within, without_transaction
+from harness.seam.commands import BLOCKING, REFUSED, reason_for_abort
+from harness.seam.exits import WatchedExits
+from harness.seam.guard import Call, Guard
 from harness.seam.wire import Command
 
 if TYPE_CHECKING:
@@ -37,38 +40,43 @@ def _permitted(args: Sequence[Any]) -> Command:
 
 
 def _parsed(client: Redis, name: str, reply: Any, options: dict[str, Any]) -> Any:
+    """What redis-py makes of a reply. An error reply is returned, since a pipeline may have to list it."""
+    if isinstance(reply, ResponseError):
+        return options.get(EMPTY_RESPONSE, reply)
+    if isinstance(reply, Exception):  # LOADING and the like count as a broken connection
+        raise reply
     callback = client.response_callbacks.get(name)
-    if callback is None or isinstance(reply, Exception):
+    if callback is None:
         return reply
-    options.pop("keys", None)
+    for internal in ("keys", EMPTY_RESPONSE, NEVER_DECODE):
+        options.pop(internal, None)
     return callback(reply, **options)
 
 
-class Cache(Redis):
+def _raised(result: Any) -> Any:
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+class Cache(WatchedExits):
     def __init__(self, node: Node) -> None:
         super().__init__(connection_pool=node.wire.pool)
-        self._node = node
-        self._call: Callable[..., Awaitable[list[Any]]] = node.call_cache
+        self._leave_seam = node.leave_seam
+        self._guard: Guard | None = None
         if node.connections.shares_redis:
-            self._call = self._call_as_guest
-
-    def _call_as_guest(self, commands: Sequence[Command], connection: Any = None) -> Awaitable[list[Any]]:
-        for command in commands:
-            if command[0] not in CHANGE_NOTHING and not stays_within(command, self._node.layout.name):
-                raise DataError(f"on your own Redis, {command[0]} may change only keys that contain self.prefix")
-        return self._node.call_cache(commands, connection)
+            self._guard = Guard(node.connections.redis_url, node.layout.name, node.wire, node.call_cache)
+        self._call: Call = self._guard.call if self._guard else node.call_cache
 
     async def execute_command(self, *args: Any, **options: Any) -> Any:
         command = _permitted(args)
-        connection = await self.connection_pool.get_connection() if command[0] in BLOCKING else None
+        connection = await self._pool.get_connection() if command[0] in BLOCKING else None
         try:
             (reply,) = await self._call((command,), connection)
         finally:
             if connection:
-                await self.connection_pool.release(connection)
-        if isinstance(reply, Exception):
-            raise reply
-        return _parsed(self, args[0], reply, options)
+                await self._pool.release(connection)
+        return _raised(_parsed(self, args[0], reply, options))
 
     async def get(self, name: Any) -> Any:
         # Most of a run is this one command, so it skips the general path.
@@ -77,15 +85,26 @@ class Cache(Redis):
             raise reply
         return reply
 
+    def set_response_callback(self, command: str, callback: Any) -> None:
+        super().set_response_callback(command, callback)
+        if command.upper() == "GET":
+            vars(self)["get"] = super().get  # the short path calls no callback
+
     def script(self, source: str) -> Script:
+        self._introduce(source)
         return Script(self, source)
+
+    def register_script(self, script: Any) -> Any:
+        self._introduce(script)
+        return super().register_script(script)
+
+    def _introduce(self, source: str | bytes) -> None:
+        """So that a script that Redis already has costs no NOSCRIPT here either."""
+        if self._guard:
+            self._guard.scripts.source(source)
 
     def pipeline(self, transaction: bool = True, shard_hint: str | None = None) -> Pipeline:
         return _Batch(self, transaction)
-
-    def pubsub(self, **options: Any) -> Any:
-        self._node.leave_seam()
-        return super().pubsub(**options)
 
 
 class Script:
@@ -103,41 +122,64 @@ class Script:
         return reply
 
 
-class _Batch(Pipeline):
-    """A pipeline is one call at the seam. After WATCH it has a connection to itself."""
+class _Batch(WatchedExits, Pipeline):  # type: ignore[misc]  # a clash among the bases of Redis itself
+    """A pipeline is one call at the seam. After WATCH, or if it may block, it has a connection to itself."""
 
     def __init__(self, cache: Cache, transaction: bool) -> None:
-        super().__init__(cache.connection_pool, cache.response_callbacks, transaction, None)
-        self._call = cache._call
+        Pipeline.__init__(self, cache._pool, cache.response_callbacks, transaction, None)
+        self._call, self._leave_seam = cache._call, cache._leave_seam
 
     async def immediate_execute_command(self, *args: Any, **options: Any) -> Any:
-        self.connection = self.connection or await self.connection_pool.get_connection()
+        self.connection = self.connection or await self._pool.get_connection()
+        (reply,) = await self._send([_command(args) if args[0] == "WATCH" else _permitted(args)])
         self.watching = args[0] != "UNWATCH"
-        command = _command(args) if args[0] == "WATCH" else _permitted(args)
-        (reply,) = await self._call((command,), self.connection)
-        if isinstance(reply, Exception):
-            raise reply
-        return _parsed(self, args[0], reply, options)
+        return _raised(_parsed(self, args[0], reply, options))
 
     async def execute(self, raise_on_error: bool = True) -> list[Any]:
         stack: Any = self.command_stack
         try:
             if not stack and not self.watching:
                 return []
-            loads = [("SCRIPT", "LOAD", script.script) for script in self.scripts]
-            if loads:
-                await self._call(loads, self.connection)
-            commands = [_permitted(args) for args, _ in stack]
+            if loads := [("SCRIPT", "LOAD", script.script) for script in self.scripts]:
+                for reply in await self._send(loads):
+                    _raised(reply)
             atomic = self.is_transaction or self.explicit_transaction or self.watching
-            commands = [("MULTI",), *commands, ("EXEC",)] if atomic else commands
-            replies = await self._call(commands, self.connection)
-            self.watching = False
-            if atomic and replies[-1] is None:
-                raise WatchError("Watched variable changed.")
-            pairs = zip(stack, without_transaction(commands, replies), strict=True)
-            results = [_parsed(self, args[0], reply, options) for (args, options), (_, reply) in pairs]
+            replies = await (self._send_atomically(stack) if atomic else self._send_plainly(stack))
+            pairs = zip(stack, replies, strict=True)
+            results = [_parsed(self, args[0], reply, options) for (args, options), reply in pairs]
             if raise_on_error:
                 self.raise_first_error(stack, results)
             return results
         finally:
             await self.reset()
+
+    async def _send_plainly(self, stack: Any) -> list[Any]:
+        commands = [_permitted(args) for args, _ in stack]
+        if not self.connection and any(command[0] in BLOCKING for command in commands):
+            self.connection = await self._pool.get_connection()
+        return await self._send(commands)
+
+    async def _send_atomically(self, stack: Any) -> list[Any]:
+        # Redis would abort the whole transaction over a call such as mget([]).
+        sent = [(number, args) for number, (args, options) in enumerate(stack, 1) if EMPTY_RESPONSE not in options]
+        replies = await self._send([("MULTI",), *(_permitted(args) for _, args in sent), ("EXEC",)])
+        self.watching = False
+        if replies[-1] is None:
+            raise WatchError("Watched variable changed.")
+        if isinstance(replies[-1], Exception):
+            reason = reason_for_abort(replies)
+            if reason in replies[1:-1]:
+                self.annotate_exception(reason, *sent[replies.index(reason) - 1])
+            raise reason
+        results = iter(replies[-1])
+        return [options[EMPTY_RESPONSE] if EMPTY_RESPONSE in options else next(results) for _, options in stack]
+
+    async def _send(self, commands: Sequence[Command]) -> list[Any]:
+        try:
+            return await self._call(commands, self.connection)
+        except ConnectionError as error:
+            # An injected fault is a subclass. It leaves the connection whole, and must stay known as injected.
+            if not self.watching or type(error) is not ConnectionError:
+                raise
+            await self.reset()
+            raise WatchError("A ConnectionError occurred while watching one or more keys") from error

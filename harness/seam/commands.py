@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from harness.layout import as_text
+from redis.asyncio.connection import DefaultParser
+from redis.exceptions import ExecAbortError
+
 from harness.seam.wire import Command
 
 
@@ -17,11 +19,11 @@ CHANGE_NOTHING = _names(
     "ZSCAN KEYS EVAL_RO EVALSHA_RO MULTI EXEC WATCH UNWATCH SCRIPT PING TIME INFO"
 )
 # These would hold up everything behind them on a shared connection.
-BLOCKING = _names("BLPOP BRPOP BLMOVE BRPOPLPUSH BLMPOP BZPOPMIN BZPOPMAX BZMPOP XREAD XREADGROUP WAIT")
+BLOCKING = _names("BLPOP BRPOP BLMOVE BRPOPLPUSH BLMPOP BZPOPMIN BZPOPMAX BZMPOP XREAD XREADGROUP WAIT WAITAOF")
 # These reach beyond the run's own keys, on what may be someone's own server, or derail a shared connection.
 REFUSED = _names(
     "FLUSHALL FLUSHDB SWAPDB SELECT CONFIG SHUTDOWN DEBUG REPLICAOF SLAVEOF FAILOVER ACL CLIENT RESET HELLO MONITOR "
-    "SUBSCRIBE PSUBSCRIBE SSUBSCRIBE MULTI WATCH"
+    "SUBSCRIBE PSUBSCRIBE SSUBSCRIBE MULTI WATCH AUTH QUIT"
 )
 SCRIPTS = _names("EVAL EVALSHA EVAL_RO EVALSHA_RO FCALL")
 DELETES = _names("DEL UNLINK GETDEL")
@@ -36,15 +38,20 @@ def keys_of(command: Command) -> Sequence[Any]:
     return command[1::2] if name in ("MSET", "MSETNX") else command[1:2]
 
 
-def stays_within(command: Command, run_name: str) -> bool:
-    if command[0] in ("XGROUP", "XREADGROUP", "BITOP", "PUBLISH", "ECHO"):  # their first argument is no key
-        return command[0] in ("PUBLISH", "ECHO") or any(run_name in as_text(word) for word in command[1:])
-    return all(run_name in as_text(key) for key in keys_of(command))
-
-
 def without_transaction(commands: Sequence[Command], replies: list[Any]) -> list[tuple[Command, Any]]:
-    """Each command with its own reply, also from inside MULTI and EXEC."""
+    """Each command with its own reply, also from inside MULTI and EXEC. If that aborted, with the error behind it."""
     if commands[-1][0] == "EXEC":
-        commands = commands[1:-1]
-        replies = replies[-1] if isinstance(replies[-1], list) else [replies[-1]] * len(commands)
+        commands, queued, outcome = commands[1:-1], replies[1:-1], replies[-1]
+        if isinstance(outcome, ExecAbortError):
+            reason = reason_for_abort(replies)
+            replies = [reply if isinstance(reply, Exception) else reason for reply in queued]
+        else:
+            replies = outcome if isinstance(outcome, list) else [outcome] * len(commands)
     return list(zip(commands, replies, strict=True))
+
+
+def reason_for_abort(replies: list[Any]) -> Exception:
+    """The first error from MULTI to EXEC. If memory ran out only after the queueing, EXECABORT quotes that error."""
+    error = next(reply for reply in replies if isinstance(reply, Exception))
+    quoted = str(error).partition("because of: ")[2] if isinstance(error, ExecAbortError) else ""
+    return DefaultParser.parse_error(quoted) if quoted else error

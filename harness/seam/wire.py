@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Sequence
 from typing import Any
 
 import hiredis
-from redis.asyncio.connection import DefaultParser
+from redis.asyncio.connection import DefaultParser, Encoder
 from redis.exceptions import ConnectionError, ResponseError
 
 from harness.servers import keyspace
@@ -17,6 +17,7 @@ from harness.servers import keyspace
 Command = tuple[Any, ...]
 _INCOMPLETE = object()
 _WARM_POOL = 50
+_encode = Encoder("utf-8", "strict", False).encode
 
 
 class Wire(asyncio.Protocol):
@@ -37,7 +38,7 @@ class Wire(asyncio.Protocol):
         if self._transport is None:
             return self._open_and_send(commands) if self._multiplexed else self._send_pooled(commands)
         count = len(commands)
-        packed = hiredis.pack_command(commands[0]) if count == 1 else b"".join(map(hiredis.pack_command, commands))
+        packed = _pack(commands[0]) if count == 1 else b"".join(map(_pack, commands))
         if not self._outgoing:
             self._loop.call_soon(self._flush)
         self._outgoing.append(packed)
@@ -101,8 +102,16 @@ class Wire(asyncio.Protocol):
             await self.pool.release(connection)
 
 
+def _pack(command: Command) -> bytes:
+    try:
+        return hiredis.pack_command(command)
+    except TypeError:  # redis-py takes a few more types, and refuses the rest with a DataError
+        command = tuple(bytes(_encode(word)) for word in command)
+        return hiredis.pack_command(command)
+
+
 async def _exchange(connection: Any, commands: Sequence[Command]) -> list[Any]:
-    await connection.send_packed_command([hiredis.pack_command(command) for command in commands])
+    await connection.send_packed_command([_pack(command) for command in commands])
     replies = []
     for _ in commands:
         try:
