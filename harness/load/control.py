@@ -14,8 +14,9 @@ from harness.errors import Failure
 from harness.layout import Layout
 from harness.load.master import Master
 from harness.plan import Run
-from harness.servers import keyspace, postgres
+from harness.servers import guest_redis, keyspace, postgres
 from harness.servers.addresses import Addresses, redact
+from harness.servers.redis_watch import RedisWatch
 from harness.servers.talking import talking_to
 from harness.verify import memory
 from harness.verify.sampler import Looker, Sampler
@@ -28,11 +29,14 @@ class Control:
         self._master, self._run, self._workload, self._layout = master, run, run.workload, layout
         self._name = f"{layout.name}_control"  # while these connections live, `stalebench clean` spares the run
         self._loop = uvloop.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._alarm: Failure | None = None
+        self._reported = ""
+        self._thread = threading.Thread(target=self._keep_running, daemon=True)
         self._thread.start()
         self._addresses: Addresses | None = None
         self._database: Any = None
         self._redis: Any = None
+        self._redis_watch: RedisWatch | None = None
         self._looker: Looker | None = None
         self._sampler: Sampler | None = None
         self._watchers: list[Future[Any]] = []
@@ -55,6 +59,9 @@ class Control:
         self._watchers = [self._start(self._sampler.run(window_ns, end_ns)), self._start(series)]
 
     def check(self) -> None:
+        if self._alarm:
+            self._reported = str(self._alarm)
+            raise self._alarm
         for watcher in self._watchers:
             if watcher.done():
                 with talking_to("a server stopped answering the verifier"):
@@ -74,7 +81,7 @@ class Control:
         return {"sampled": self._sampler.result(), "commits": committed, "memory_series": self._memory_series}
 
     def close(self) -> list[str]:
-        """Remove all that the run made, and return what went wrong with that."""
+        """Remove all that the run made, and return what went wrong with that, or with a user's Redis meanwhile."""
         with contextlib.suppress(Exception):
             self._start(self._disconnect()).result(2)
         self._loop.call_soon_threadsafe(self._loop.stop)
@@ -83,6 +90,13 @@ class Control:
             self._loop.close()
         # On a new loop and new connections: a strategy's peek may have blocked the old ones.
         return asyncio.run(self._remove(self._addresses)) if self._addresses else []
+
+    def _keep_running(self) -> None:
+        while True:
+            try:
+                return self._loop.run_forever()
+            except (SystemExit, KeyboardInterrupt) as error:  # asyncio lets these two out of a strategy's task
+                self._alarm = Failure(f"{self._run.spec.name} raised {error!r} in the sampler's object")
 
     def _start(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -96,16 +110,29 @@ class Control:
     async def _create(self, addresses: Addresses) -> dict[str, str]:
         self._database = await postgres.connect(addresses.postgres, self._layout.name, self._name)
         self._redis = keyspace.client(addresses.redis, self._name)
-        info = await self._redis.info("server")
+        info = await self._redis.info()
+        if not addresses.private:
+            guest_redis.check_settings(info)  # again, since they may have changed after the first run
+            await guest_redis.mark(self._redis, self._layout.name)
+            self._redis_watch = RedisWatch(self._layout.name, info)
+            self._watching = asyncio.create_task(self._watch_redis(self._redis_watch))
         await postgres.create_schema(self._database, self._layout)
         try:
             self._looker = Looker(self._run.spec, self._workload, self._layout, addresses)
-        except Exception as error:
+        except Failure:
+            raise
+        except BaseException as error:  # no signal reaches this thread, so even SystemExit is the strategy's
             raise Failure(f"{self._run.spec.name} could not be created: {type(error).__name__}: {error}") from None
         await self._looker.connect()
         self._sampler = Sampler(self._looker, self._workload)
         redis = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {info['redis_version']}"
         return {"postgres": f"PostgreSQL {self._database.get_settings().server_version}", "redis": redis}
+
+    async def _watch_redis(self, watch: RedisWatch) -> None:
+        try:
+            await watch.keep_looking(self._redis)
+        except Failure as failure:
+            self._alarm = failure
 
     async def _limit_memory(self, headroom: int) -> None:
         listener = self._redis.pubsub(ignore_subscribe_messages=True)
@@ -144,6 +171,8 @@ class Control:
             await self._looker.connections.close()
 
     async def _remove(self, addresses: Addresses) -> list[str]:
+        problems = []
+
         async def from_postgres() -> None:
             connection = await postgres.connect(addresses.postgres, "pg_catalog", self._name)
             await postgres.remove_run(connection, self._layout.name)
@@ -151,14 +180,25 @@ class Control:
 
         async def from_redis() -> None:
             async with keyspace.client(addresses.redis, self._name) as redis:
-                if self._workload.maxmemory:
-                    await redis.config_set("maxmemory", 0)
-                await keyspace.remove(redis, self._keys)
+                if addresses.private:
+                    if self._workload.maxmemory:
+                        await redis.config_set("maxmemory", 0)
+                    await keyspace.remove(redis, self._keys)
+                elif self._redis_watch:
+                    problems.extend(await self._last_look(self._redis_watch, redis))
+                    await guest_redis.remove_run(redis, self._layout.name)
 
         removals = [asyncio.wait_for(removal(), 60) for removal in (from_postgres, from_redis)]
         outcomes = await asyncio.gather(*removals, return_exceptions=True)
-        return [
+        return problems + [
             redact(f"{self._layout.name} could not be removed from {server} ({error!r}); see `stalebench clean`")
             for server, error in zip(("PostgreSQL", "Redis"), outcomes, strict=True)
             if error
         ]
+
+    async def _last_look(self, watch: RedisWatch, redis: Any) -> list[str]:
+        try:
+            await watch.look(redis)
+        except Failure as failure:
+            return [] if str(failure) == self._reported else [redact(str(failure))]
+        return []

@@ -28,7 +28,7 @@ async def scan(redis: Any, pattern: str) -> list[bytes]:
     return list(keys)
 
 
-async def remove(redis: Any, pattern: str) -> None:
+async def remove(redis: Any, pattern: str) -> int:
+    """Returns how many keys there were."""
     keys = await scan(redis, pattern)
-    for first in range(0, len(keys), 2000):
-        await redis.delete(*keys[first : first + 2000])
+    return sum([await redis.delete(*keys[first : first + 2000]) for first in range(0, len(keys), 2000)])
