@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from harness import limits
 from harness.errors import Exit, Failure
 from harness.servers.addresses import ignore_client_variables, redact
 
@@ -42,6 +43,23 @@ Junit = Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")]
 BenchmarkJson = Annotated[
     Path | None, Option("--benchmark-json", "--json", metavar="FILE", help="Write JSON for github-action-benchmark.")
 ]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"stalebench {version('stalebench')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command("list")
@@ -188,6 +206,7 @@ def schema() -> None:
 
 def main() -> None:
     ignore_client_variables()
+    limits.allow_more_open_files()
     try:
         app()
     except Failure as failure:
@@ -195,8 +214,9 @@ def main() -> None:
         _leave(failure.code)
     except SystemExit as end:
         _leave(end.code if isinstance(end.code, int) else Exit.INVALID)
-    except Exception:  # a bug of ours must not exit with 1, which accuses a strategy
-        print(redact(traceback.format_exc()), file=sys.stderr)
+    except Exception as error:  # a bug of ours must not exit with 1, which accuses a strategy
+        limit = limits.named_in(str(error))
+        print(f"stalebench: {limit}" if limit else redact(traceback.format_exc()), file=sys.stderr)
         _leave(Exit.INVALID)
 
 

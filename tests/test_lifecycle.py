@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import psutil
@@ -76,6 +77,12 @@ class TestDeaths:
         assert done.returncode == 3
         assert "No space left on device" in done.stderr
         assert "Traceback" not in done.stderr
+
+
+def test_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    done = stalebench("--version")
+    assert (done.returncode, done.stdout) == (0, f"stalebench {version}\n")
 
 
 def test_a_wheel_runs_in_a_folder_with_namesakes_on_the_users_own_programs(tmp_path, supervisor):

@@ -110,13 +110,15 @@ def test_clocks_an_hour_apart_make_no_stale_read_and_hide_none(network, tmp_path
     assert apart["ttl_only"]["stale"]["rate"] == pytest.approx(together["stale"]["rate"], rel=0.2)
 
 
-def test_a_lost_worker_makes_the_run_invalid(network, tmp_path):
-    master, (lost, other) = network.start(tmp_path, ["no_cache"], {"duration": "5m"})
+def test_a_lost_worker_makes_the_run_invalid_and_no_later_run_waits_for_it(network, tmp_path):
+    master, (lost, other) = network.start(tmp_path, ["no_cache", "ttl_only", "lease"], {"duration": "5m"})
     wait_until(lambda: is_loading(tmp_path))
     psutil.Process(lost.pid).children()[0].kill()
     output = master.communicate(timeout=60)[0]
     assert (master.returncode, other.wait(30)) == (3, 0)
     assert "was lost" in output
+    for strategy in ("ttl_only", "lease"):
+        assert Result(tmp_path)[strategy]["problems"][0].startswith("only 1 of 2 workers are left")
 
 
 def test_the_web_ui_shows_the_run_and_the_sampler_on_loopback(tmp_path):

@@ -6,7 +6,7 @@ import heapq
 import itertools
 import os
 import sys
-from time import CLOCK_MONOTONIC, monotonic_ns
+from time import CLOCK_MONOTONIC, monotonic_ns, time_ns
 
 _ABSOLUTE = 1  # TFD_TIMER_ABSTIME
 
@@ -16,12 +16,17 @@ class Clock:
         self._loop = asyncio.get_running_loop()
         self._sleepers: list[tuple[int, int, asyncio.Future[None]]] = []
         self._order = itertools.count()
+        self.epoch_ns = time_ns() - monotonic_ns()  # on a worker, the master sets it
         self._timer = None
         if sys.platform == "linux":
             self._libc = ctypes.PyDLL(None)
             self._setting = (ctypes.c_long * 4)()
             self._timer = self._libc.timerfd_create(CLOCK_MONOTONIC, os.O_NONBLOCK | os.O_CLOEXEC)
             self._loop.add_reader(self._timer, self._wake)
+
+    def now(self) -> float:
+        """The master's time of day, in seconds, so that nodes on different machines agree."""
+        return (monotonic_ns() + self.epoch_ns) / 1e9
 
     def until(self, when_ns: int) -> asyncio.Future[None]:
         future = self._loop.create_future()

@@ -18,6 +18,8 @@ from harness import interrupts
 from harness.errors import BadInput, Failure
 
 _CLOCK_READINGS = 25
+_FIRST_WAIT_SECONDS = 600  # a person is starting the workers
+_RETURN_SECONDS = 30
 
 
 class Session(User):
@@ -26,6 +28,11 @@ class Session(User):
     @task
     def run_on_a_worker(self) -> None:
         raise NotImplementedError
+
+
+class _Runner(locust.runners.MasterRunner):
+    def start(self, *_: Any, **__: Any) -> None:
+        """Locust calls this to deal the users out anew as workers come and go. Only `spawn_users` may deal them."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ class Master:
         locust.runners.HEARTBEAT_LIVENESS = 10  # seconds; a busy worker is not a lost one
         self.environment = Environment(user_classes=[Session])
         try:
-            self.runner = self.environment.create_master_runner(host, port)
+            self.runner = self.environment.runner = _Runner(self.environment, host, port)
         except (SystemExit, locust.exception.RPCError):
             raise BadInput(
                 f"cannot listen on {host}:{port}; is the address this machine's, and the port free?"
@@ -59,6 +66,7 @@ class Master:
         self.on_records: Callable[[int, dict[str, bytes]], None] = lambda *_: None
         self.on_wait: Callable[[], None] = lambda: None
         self._waiting: dict[str, str] = {}  # workers that have said hello, with their versions
+        self._returning: int | None = None  # how many remote workers the next run can count on
         self._answers: dict[tuple[str, str], Any] = {}
         self._failure: str | None = None
         self._news = Event()
@@ -77,8 +85,11 @@ class Master:
             self._news.wait(0.02)
             self._news.clear()
 
-    def enlist(self, count: int, seconds: float | None) -> None:
-        self.wait(lambda: len(self._waiting) >= count, seconds, "starting the workers")
+    def enlist(self, count: int, remote: bool) -> None:
+        if remote:
+            self._await_remote(count)
+        else:
+            self.wait(lambda: len(self._ready()) >= count, 120, "starting the workers")
         self.workers = list(self._waiting)[:count]
         theirs, ours = {self._waiting.pop(worker) for worker in self.workers}, version("stalebench")
         if theirs != {ours}:
@@ -97,23 +108,24 @@ class Master:
         return [self._answers.pop(key) for key in expected]
 
     def spawn_users(self, users: int) -> None:
-        bystanders = {
-            name: self.runner.clients.pop(name) for name in list(self.runner.clients) if name not in self.workers
-        }
-        self.runner.start(users, spawn_rate=users)
-        self.runner.clients.update(bystanders)
-        deadline = time.monotonic() + 120
-        while sum(counts := self.call("count_users")) < users:
-            if time.monotonic() > deadline:
-                raise Failure(f"Locust spawned only {sum(counts)} of {users} users")
-            gevent.sleep(0.01)
-        self.call("number_users", each=[[sum(counts[:place])] for place in range(len(counts))])
+        shares = [len(range(place, users, len(self.workers))) for place in range(len(self.workers))]
+        self.runner.stats.clear_all()
+        self.runner.update_state(locust.runners.STATE_RUNNING)
+        self.call("spawn_users", each=[[share] for share in shares], seconds=300)
+        self.check_users(users)
+        self.call("number_users", each=[[sum(shares[:place])] for place in range(len(shares))])
+
+    def check_users(self, asked: int) -> None:
+        if (running := sum(self.call("count_users"))) != asked:
+            raise Failure(f"the workers ran {running:,} users, and the workload asks for {asked:,}")
 
     def offsets(self) -> list[Offset]:
         return [self._offset(worker) for worker in self.workers]
 
     def dismiss(self, more: bool) -> None:
         """Workers serve one run each, so that no run inherits a strategy's state."""
+        if self.workers:
+            self._returning = len(self._ready()) + sum(map(self._is_alive, self.workers))
         for worker in self.workers if more else [*self.workers, *self._waiting]:
             self.runner.send_message("leave", {"more": more}, worker)
             with contextlib.suppress(KeyError):
@@ -127,6 +139,24 @@ class Master:
         for worker in self._waiting:
             self.runner.clients.pop(worker, None)
         self._waiting.clear()
+
+    def _await_remote(self, count: int) -> None:
+        """After the first run, nobody waits for a worker that is known to be lost."""
+        first = self._returning is None
+        coming = count if self._returning is None else min(count, self._returning)
+        deadline = time.monotonic() + (_FIRST_WAIT_SECONDS if first else _RETURN_SECONDS)
+        self.wait(lambda: len(self._ready()) >= coming or time.monotonic() > deadline, None, "waiting for workers")
+        self._returning = came = len(self._waiting)
+        if came < count:
+            how = f"connected within {_FIRST_WAIT_SECONDS} s" if first else "are left for this run"
+            raise Failure(f"only {came} of {count} workers {how}; start `stalebench worker` on each load machine")
+
+    def _ready(self) -> dict[str, str]:
+        self._waiting = {worker: theirs for worker, theirs in self._waiting.items() if self._is_alive(worker)}
+        return self._waiting
+
+    def _is_alive(self, worker: str) -> bool:
+        return worker in self.runner.clients and self.runner.clients[worker].state != locust.runners.STATE_MISSING
 
     def _offset(self, worker: str) -> Offset:
         lows, highs = [], []
@@ -150,7 +180,7 @@ class Master:
         if self._failure:
             raise Failure(self._failure)
         for place, worker in enumerate(self.workers):
-            if worker not in self.runner.clients or self.runner.clients[worker].state == locust.runners.STATE_MISSING:
+            if not self._is_alive(worker):
                 raise Failure(f"worker {place + 1} was lost: it stopped sending heartbeats")
 
     def _on_message(self, msg: Any, **_: object) -> None:

@@ -20,10 +20,14 @@ def _wanted_cpu_ns() -> int:
 
 
 async def measure(clock: Clock, start_ns: int, end_ns: int) -> dict[str, float]:
-    await clock.until(start_ns)
+    # A stall across the start is set against the work done in it, or the harness's own would count as blocking.
+    wanted = _wanted_cpu_ns()
+    while (now := monotonic_ns()) < start_ns:
+        wanted = _wanted_cpu_ns()
+        await clock.until(min(now + _BEAT_NS, start_ns))
     lateness: Counter[int] = Counter()
     began, ran, blocked = monotonic_ns(), thread_time_ns(), 0
-    wanted = wanted_at_first = _wanted_cpu_ns()
+    wanted_at_first = _wanted_cpu_ns()
     due, beats = start_ns, 0
     while True:
         late = monotonic_ns() - due

@@ -1,5 +1,6 @@
 """One run from an empty schema to a stored history."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Callable
@@ -7,8 +8,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from harness import limits
 from harness.errors import Failure, Interrupted
 from harness.layout import Layout, new_run_name
+from harness.load import same_servers
 from harness.load.control import Control
 from harness.load.master import Master, Offset
 from harness.load.web import WebView
@@ -20,6 +23,7 @@ from harness.store.spool import Spool
 from harness.units import nanoseconds
 
 _HEAD_START_NS = 50_000_000
+_HEAD_START_NS_PER_USER = 30_000  # to wake and draw its first operation, which takes about a third of this
 
 
 @dataclass
@@ -81,22 +85,33 @@ class Execution:
         if workload.replica:
             self._start_workers(cleanup.enter_context(rig.servers.replica(workload.replica.delay)))
         self._stage = f"waiting for {workload.workers} workers on port {master.port}" if rig.remote else "starting"
-        master.enlist(workload.workers, 600 if rig.remote else 120)
+        master.enlist(workload.workers, rig.remote)
+        self._stage = "starting"
+        if rig.remote:
+            self._check_same_servers(addresses)
+            self._offsets = master.offsets()
         job = {"name": self._layout.name, "workload": workload.model_dump(mode="json"), "spec": asdict(self._run.spec)}
-        master.call("take_job", each=[[job | {"index": index}] for index in range(workload.workers)])
+        epochs = [time.time_ns() - time.monotonic_ns() - offset.middle for offset in self._offsets]
+        master.call("take_job", each=[[job | {"index": index, "epoch_ns": ns}] for index, ns in enumerate(epochs)])
         master.call("set_up", each=[[]], seconds=60)
         master.call("start_nodes", seconds=60)
         master.spawn_users(workload.users)
-        if rig.remote:
-            self._offsets = master.offsets()
         self._control.limit_memory()
+
+    def _check_same_servers(self, addresses: Addresses) -> None:
+        name = self._layout.name
+        marks = [f"{self._layout.prefix}mark-for-worker-{index}" for index in range(self._workload.workers)]
+        asyncio.run(same_servers.leave_marks(addresses, name, marks))
+        self._master.call("take_mark", each=[[name, mark] for mark in marks], seconds=60)
+        asyncio.run(same_servers.check_taken(addresses, name, marks))
 
     def _apply_load(self) -> None:
         master, workload, facts = self._master, self._workload, self.facts
-        self._start_ns = time.monotonic_ns() + _HEAD_START_NS * (10 if self._rig.remote else 1) + 5000 * workload.users
+        head_start_ns = _HEAD_START_NS * (10 if self._rig.remote else 1) + _HEAD_START_NS_PER_USER * workload.users
+        self._start_ns = time.monotonic_ns() + head_start_ns
         self._stage = "running"
         self._control.start_watching(self._start_ns + nanoseconds(workload.warmup))
-        length = (workload.warmup + workload.duration).total_seconds()
+        length = head_start_ns / 1e9 + (workload.warmup + workload.duration).total_seconds()
         starts = [[self._start_ns + offset.middle] for offset in self._offsets]
         facts["workers"] = master.call("run_window", each=starts, seconds=length + 30)
         self._stage = "draining"
@@ -106,6 +121,10 @@ class Execution:
                 raise Failure("; ".join(problems))
         for worker, rest in zip(facts["workers"], master.call("drain"), strict=True):
             worker |= rest
+            for error in worker["errors"]:
+                if limit := limits.named_in(error["message"]):
+                    raise Failure(limit)
+        master.check_users(workload.users)
         facts |= self._control.conclude()
         if self._rig.remote:
             self._offsets = [old.widened(new) for old, new in zip(self._offsets, master.offsets(), strict=True)]
@@ -119,7 +138,7 @@ class Execution:
                 self._check_processes()  # a death explains more than the errors that follow from it
             except Failure as death:
                 failure = death
-        self.facts["problems"].append(redact(str(failure)))
+        self.facts["problems"].append(limits.named_in(str(failure)) or redact(str(failure)))
         self.facts["workers"] = []
         if self._start_ns:
             with contextlib.suppress(Failure):
