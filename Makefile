@@ -3,9 +3,11 @@ STRATEGY ?= double_delete
 CONFIG   ?= default
 EXTRAS   ?=
 BIN      := .venv/bin
+LOWEST   := .venv-lowest
+PROJECT  := ".$(if $(EXTRAS),[$(EXTRAS)])"
 READY    := .venv/.installed$(addprefix -,$(EXTRAS))
 
-.PHONY: install bench compare races test lint perf regress reference lock
+.PHONY: install bench compare races test lint lowest perf regress reference lock
 
 install: $(READY)
 
@@ -13,7 +15,7 @@ install: $(READY)
 $(READY): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "stalebench needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet uv; }
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.lock --group dev --editable ".$(if $(EXTRAS),[$(EXTRAS)])"
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.lock --group dev --editable $(PROJECT)
 	@touch $@
 
 bench: $(READY)
@@ -32,6 +34,16 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The oldest versions that pyproject.toml allows. A run that a stalled machine made invalid is taken once more.
+lowest: SMALL_RUN = $(LOWEST)/bin/stalebench run -s delete_after -s guarded_cdc -c .ci/gate.yaml --out $(LOWEST)/result
+lowest: $(READY)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST)/bin/python --resolution lowest-direct --group dev --editable $(PROJECT)
+	$(SMALL_RUN) || { test $$? = 3 && rm -r $(LOWEST)/result && $(SMALL_RUN); }
+	$(LOWEST)/bin/stalebench report $(LOWEST)/result
+	$(LOWEST)/bin/stalebench check $(LOWEST)/result
+	$(LOWEST)/bin/pytest -q tests/test_workloads.py tests/test_checker.py tests/test_cache.py
 
 perf: $(READY)
 	$(BIN)/python -m benchmarks.perf $(ARGS)
