@@ -36,7 +36,7 @@ lint: $(READY)
 	$(BIN)/mypy
 
 # The oldest versions that pyproject.toml allows. A run that a stalled machine made invalid is taken once more.
-lowest: SMALL_RUN = $(LOWEST)/bin/stalebench run -s delete_after -s guarded_cdc -c .ci/gate.yaml --out $(LOWEST)/result
+lowest: SMALL_RUN = $(LOWEST)/bin/stalebench run -s delete_after -s guarded_cdc $(if $(findstring debezium,$(EXTRAS)),-s cdc_debezium) -c .ci/gate.yaml --out $(LOWEST)/result
 lowest: $(READY)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST)/bin/python --resolution lowest-direct --group dev --editable $(PROJECT)
