@@ -1,6 +1,7 @@
 """`stalebench worker`s on loopback that come late, go away, lose their master or name the wrong servers."""
 
 import os
+import re
 import subprocess
 from urllib.parse import urlsplit
 
@@ -18,7 +19,11 @@ class Cluster:
         self.env = os.environ | {"STALEBENCH_POSTGRES": addresses.postgres, "STALEBENCH_REDIS": addresses.redis}
 
     def master(self, workers, strategies, settings=None):
-        return self._start([*run_arguments(self.out, strategies, settings or {}), "--expect-workers", str(workers)])
+        words = [*run_arguments(self.out, strategies, settings or {}), "--expect-workers", str(workers)]
+        for place, word in enumerate(words):
+            if re.fullmatch(r"\w+=\d+,\d+", str(word)):
+                words[place - 1] = "--sweep"
+        return self._start(words)
 
     def worker(self, **env):
         return self._start(["worker", "--master", "127.0.0.1"], **env)
@@ -61,7 +66,7 @@ def test_a_worker_that_joins_during_a_run_takes_no_users_into_the_next(cluster, 
         "            await asyncio.sleep(0.05)\n"
         "        await super().write(change)\n"
     )
-    master, first = cluster.master(1, [gated, "no_cache"], {"users": 50, "timeout": "30s"}), cluster.worker()
+    master, first = cluster.master(1, [gated], {"users": "250,50", "timeout": "30s"}), cluster.worker()
     wait_until(lambda: is_loading(cluster.out))
     late = cluster.worker()
 
@@ -72,7 +77,7 @@ def test_a_worker_that_joins_during_a_run_takes_no_users_into_the_next(cluster, 
     wait_until(heard_from_both)
     gate.touch()
     output = master.communicate(timeout=90)[0]
-    history = Result(cluster.out).history("no_cache")
+    history = Result(cluster.out).history("gated-50")
     assert set(history.user) == set(range(50)), output
     assert history.measured.sum() == pytest.approx(600 * 1.5, rel=0.15)
     assert late.wait(30) == 0
