@@ -9,6 +9,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.store.folder import read_summary
+
 STALEBENCH = str(Path(sys.executable).with_name("stalebench"))
 _scratch = tempfile.TemporaryDirectory(prefix="stalebench-benchmark-")
 
@@ -39,6 +41,10 @@ def sets(settings):
 
 def summaries(folder):
     return [json.loads(path.read_text()) for path in sorted(folder.rglob("summary.json"))]
+
+
+def typed_summaries(folder):
+    return [read_summary(path.parent) for path in sorted(folder.rglob("summary.json"))]
 
 
 def run(strategy, config="quiet", extra=(), env=None, **settings):

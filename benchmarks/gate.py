@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections import Counter
 
-from benchmarks.common import scratch, sets, summaries, timed
+from benchmarks.common import scratch, sets, timed, typed_summaries
 from harness import catalog
 from harness.report import compare, gate
 
@@ -46,11 +46,11 @@ def one_round(number):
     settings = sets(SHORT | {"seed": 1 + number * REPEATS})
     timed("run", *chosen, "-c", "ci", *settings, "--repeat", REPEATS, "--out", folder / "out")
     sides = {name: [] for name in variants}
-    for summary in summaries(folder / "out"):
-        sides[summary["strategy"]].append(summary | {"strategy": "double_delete", "options": {}, "code": ""})
+    for summary in typed_summaries(folder / "out"):
+        sides[summary.strategy].append(summary.model_copy(update={"strategy": "double_delete", "options": {}}))
     base = sides.pop("base")
     assert len(base) == REPEATS
-    return {name: [c.name for c in gate.judge(runs, base).checks if not c.passed] for name, runs in sides.items()}
+    return {name: [c.name for c in gate.judge(runs, base).checks if c.fails] for name, runs in sides.items()}
 
 
 def alarms():
@@ -75,9 +75,9 @@ def alarms():
 def coverage():
     folder = scratch()
     timed("run", "-s", "delete_after", *sets({"duration": "5s"}), "--repeat", SEEDS, "--out", folder)
-    group = compare.Group(summaries(folder))
+    group = compare.Group(typed_summaries(folder))
     pooled = group.typical("stale.rate")
-    covered = sum(run["stale"]["rate_ci"][0] <= pooled <= run["stale"]["rate_ci"][1] for run in group.valid_runs)
+    covered = sum(run.figure("stale.rate_ci.0") <= pooled <= run.figure("stale.rate_ci.1") for run in group.valid_runs)
     print(
         f"The 95% interval covers the pooled stale rate of {pooled:.3%} for {covered} of {len(group.valid_runs)} seeds"
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import wide
-from benchmarks.common import run, scratch, summaries, timed
+from benchmarks.common import run, scratch, timed, typed_summaries
 from harness.config import Workload
 from harness.layout import Layout, new_run_name
 from harness.report import compare, words
@@ -110,7 +110,7 @@ def clients():
     folder = scratch()
     sweep = ("--sweep", "cache_client=multiplexed,pool", "--repeat", 3)
     timed("run", "-s", "delete_before", *sweep, "--out", folder)
-    for table in compare.tables(summaries(folder)):
+    for table in compare.tables(typed_summaries(folder)):
         for group in table.groups:
             rate, bounds = words.percent(group.typical("stale.rate")), words.interval(group.interval("stale.rate"))
             print(f"{table.title}, {group.label}: {rate} stale ({bounds}) in {len(group.valid_runs)} runs")

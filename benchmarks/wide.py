@@ -1,5 +1,6 @@
 """Every strategy and every command, on small and large inputs."""
 
+import json
 import shutil
 import subprocess
 import time
@@ -7,7 +8,7 @@ import time
 import psutil
 
 from benchmarks.common import STALEBENCH, run, scratch, sets, summaries, timed
-from harness.store.folder import read_json, write_json
+from harness.store.folder import write_json
 
 
 def strategies():
@@ -44,7 +45,10 @@ def commands():
     for number in range(100):
         copy = shutil.copytree(one_run, many / str(number))
         for file in ("run.json", "summary.json"):
-            write_json(copy / file, read_json(copy / file) | {"strategy": f"s{number % 20}", "started": str(number)})
+            write_json(
+                copy / file,
+                json.loads((copy / file).read_text()) | {"strategy": f"s{number % 20}", "started": str(number)},
+            )
     print(f"100 stored runs: {_on_stored(many)}")
     print(f"races: one {timed('races', '-s', 'delete_after').seconds:.1f} s, all {timed('races').seconds:.1f} s")
 

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-import shutil
-from collections.abc import Sequence
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness import interrupts, machine
+from harness import interrupts, machine, sources
 from harness.errors import BadInput, Failure, Interrupted
 from harness.plan import Run
 from harness.report.progress import Progress
+from harness.results.facts import FORMAT
+from harness.results.summary import Summary
 from harness.servers.embedded import ServerChoice, Servers
 from harness.servers.processes import Supervisor
 from harness.store import folder as stored
-from harness.store.folder import Summary
 
 if TYPE_CHECKING:
     from harness.load.run import Rig
@@ -53,6 +55,7 @@ def carry_out(work: Sequence[tuple[Run, Path]], choice: ServerChoice, listen: Li
     """Each run is saved in a new folder under its path."""
     interrupts.defer()
     outcome, runs = Outcome(), [run for run, _ in work]
+    folders = _plan_folders(work)
     with Supervisor() as supervisor:
         servers = Servers(supervisor, choice)
         # These take a while to import, and the servers are starting meanwhile.
@@ -70,7 +73,7 @@ def carry_out(work: Sequence[tuple[Run, Path]], choice: ServerChoice, listen: Li
             rig = Rig(supervisor, servers, master, listen.remote, web, progress.show, _import_analysis)
             for place, (run, parent) in enumerate(work):
                 progress.begin(place, run.title)
-                summary = _one_run(rig, run, parent, more_runs=place + 1 < len(work))
+                summary = _one_run(rig, run, folders[place], more_runs=place + 1 < len(work))
                 outcome.summaries.setdefault(parent, []).append(summary)
                 try:
                     interrupts.check()
@@ -90,12 +93,32 @@ def _import_analysis() -> None:
     import harness.store.results  # noqa: F401
 
 
-def _one_run(rig: Rig, run: Run, parent: Path, more_runs: bool) -> Summary:
+def _plan_folders(work: Sequence[tuple[Run, Path]]) -> list[Path]:
+    folders: dict[Path, None] = {}
+    for run, parent in work:
+        names = (f"{run.folder_name}.{number}" if number > 1 else run.folder_name for number in itertools.count(1))
+        folders[next(parent / name for name in names if parent / name not in folders)] = None
+    for parent in {folder.parent for folder in folders}:
+        with _writing_in(parent):
+            stored.write_plan(parent, [folder.name for folder in folders if folder.parent == parent])
+    return list(folders)
+
+
+@contextlib.contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    """Whatever has been written stays."""
+    try:
+        yield
+    except OSError as error:
+        raise Failure(f"cannot write the result in {folder}: {error.strerror or error}") from None
+
+
+def _one_run(rig: Rig, run: Run, folder: Path, more_runs: bool) -> Summary:
     from harness.load.run import Execution
 
-    facts, folder = _identity(run), None
-    try:
-        folder = stored.new_folder(parent, run.folder_name)
+    facts = _identity(run)
+    with _writing_in(folder):
+        folder.mkdir()
         stored.write_config(folder, run.workload)
         stored.write_json(folder / stored.FACTS, facts)  # so that a killed run is known as one
         execution = Execution(rig, run, folder, facts)
@@ -105,20 +128,18 @@ def _one_run(rig: Rig, run: Run, parent: Path, more_runs: bool) -> Summary:
         from harness.store.results import verify
 
         summary = verify(folder)
-        stored.write_json(folder / stored.SUMMARY, summary)
-    except OSError as error:
-        if folder:
-            shutil.rmtree(folder, ignore_errors=True)
-        raise Failure(f"cannot write the result in {parent}: {error.strerror or error}") from None
+        stored.write_json(folder / stored.SUMMARY, summary.model_dump(mode="json"))
     return summary
 
 
 def _identity(run: Run) -> dict[str, Any]:
     strategy = run.spec.build(run.workload)
+    feed = strategy.feed()
     return {
-        "format": stored.FORMAT,
+        "format": FORMAT,
         "strategy": run.spec.name,
-        "code": run.fingerprint,
+        "code": sources.fingerprint(run.spec.digests),
+        "code_files": run.spec.digests,
         "workload": run.workload_name,
         "sweep": run.sweep,
         "repeat": run.repeat,
@@ -127,7 +148,9 @@ def _identity(run: Run) -> dict[str, Any]:
         "machine": machine.describe(),
         "versions": machine.versions(),
         "promises": [[promise.guarantee, sorted(promise.despite)] for promise in strategy.promises],
-        "has_feed": strategy.feed() is not None,
+        "has_feed": feed is not None,
+        "feed_sees_external_writes": feed and feed.sees_external_writes,
+        "config": run.workload.model_dump(mode="json"),
         "complete": False,
         "problems": [],
         "workers": [],

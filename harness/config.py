@@ -1,12 +1,12 @@
 """A workload: its keys, defaults and limits."""
 
+import math
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from harness.thresholds import Threshold
-from harness.units import NUMERIC, Count, Duration, Number, Share, Size, parse_number
+from harness.units import NUMERIC, Count, Duration, Number, Share, Size, parse_number, plain_name
 from harness.values import HEADER_SIZE
 
 MAX_RATE = 10_000_000
@@ -14,6 +14,7 @@ MAX_PAGES_PER_CATEGORY = 20_000
 MAX_DATABASE_BYTES = 20 * 10**9
 MAX_CONNECTIONS = 800
 MAX_FIRINGS = 10_000
+LEAST_USERS, MOST_USERS = 500, 20_000  # when they are sized from the traffic
 ZERO = timedelta()
 MILLISECOND = timedelta(milliseconds=1)
 
@@ -27,11 +28,21 @@ def _rate(value: object) -> float | str:
     return rate
 
 
+def by_plain_name(entries: dict[Any, Any]) -> dict[str, Any]:
+    plain: dict[str, Any] = {}
+    for name, entry in entries.items():
+        if plain_name(name) in plain:
+            raise ValueError(f"{plain_name(name)} is named twice, in different spellings")
+        plain[plain_name(name)] = entry
+    return plain
+
+
 def _weight(value: object) -> float:
     return parse_number(str(value).removesuffix("%"))
 
 
 Weight = Annotated[float, Field(ge=0), BeforeValidator(_weight), NUMERIC]
+_NAME = BeforeValidator(plain_name)
 
 
 class Section(BaseModel):
@@ -43,6 +54,11 @@ class Mix(Section):
     write: Weight = Field(0, description="Writes through the strategy.")
     page: Weight = Field(0, description="Reads of one category page.")
     external_write: Weight = Field(0, description="SQL that skips the strategy.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _kinds_in_any_case(cls, weights: Any) -> Any:
+        return by_plain_name(weights) if isinstance(weights, dict) else weights
 
     @model_validator(mode="after")
     def _reads_something(self) -> Self:
@@ -64,6 +80,10 @@ class Delay(Section):
             raise ValueError("min is above max")
         return self
 
+    @property
+    def mean(self) -> timedelta:
+        return self.share * (self.min + self.max) / 2
+
 
 class Delays(Section):
     db: Delay = Delay.model_construct(share=0)
@@ -71,7 +91,7 @@ class Delays(Section):
 
 
 class Fault(Section):
-    kind: Literal["cache_errors", "cache_outage", "node_crash", "feed_outage", "rollback"]
+    kind: Annotated[Literal["cache_errors", "cache_outage", "node_crash", "feed_outage", "rollback"], _NAME]
     at: Duration = Field(ZERO, description="From the start of the measured window.")
     lasts: Duration | None = Field(None, alias="for", description="To the end of the run if left out.")
     every: Duration | None = None
@@ -101,18 +121,19 @@ class Replica(Section):
     delay: Duration = Field(description="How long the replica waits before it applies a commit.")
 
 
-class Workload(Section):
+class Settings(Section):
+    """The traffic and the failures. Runs can be compared if they have these in common."""
+
     duration: Duration = Field(timedelta(seconds=15), description="The measured window.")
     warmup: Duration = Field(timedelta(seconds=2), description="Load before the measured window.")
-    seed: Count = Field(1, ge=0, lt=2**62)
-    users: Count = Field(500, ge=1, le=200_000, description="Locust users; each is one session.")
+    users: Count = Field(LEAST_USERS, ge=1, le=200_000, description="Sessions; sized from the traffic if left out.")
     rate: Annotated[float | Literal["max"], BeforeValidator(_rate), NUMERIC] = Field(
         2000.0, description="Operations a second over all users, or max."
     )
     workers: Count = Field(1, ge=1, le=64, description="Locust worker processes.")
     nodes: Count = Field(4, ge=1, le=256, description="Application instances over all workers.")
     db_connections: Count = Field(8, ge=1, le=MAX_CONNECTIONS, description="PostgreSQL connections per node.")
-    cache_client: Literal["multiplexed", "pool"] = "multiplexed"
+    cache_client: Annotated[Literal["multiplexed", "pool"], _NAME] = "multiplexed"
     keys: Count = Field(2000, ge=1, le=20_000_000, description="Products.")
     skew: Number = Field(0.5, ge=0, le=10, description="Zipf exponent; 0 is uniform.")
     value_size: Size = Field(200, ge=HEADER_SIZE, le=10 * 2**20, description="Bytes.")
@@ -131,8 +152,6 @@ class Workload(Section):
         "volatile-ttl", "noeviction",
     ] = "allkeys-lru"  # fmt: skip
     replica: Replica | None = Field(None, description="A streaming replica that serves the cache's loads.")
-    strategies: dict[str, dict[str, Any]] = Field({}, description="Options by strategy name.")
-    thresholds: dict[str, str] = Field({}, description='Limits on figures of summary.json, such as "< 0.01".')
 
     @field_validator("duration", "ttl", "timeout")
     @classmethod
@@ -141,12 +160,10 @@ class Workload(Section):
             raise ValueError("must be at least 1ms")
         return duration
 
-    @field_validator("thresholds")
+    @field_validator("eviction", mode="before")
     @classmethod
-    def _thresholds_parse(cls, thresholds: dict[str, str]) -> dict[str, str]:
-        for figure, rule in thresholds.items():
-            Threshold.parse(figure, rule)
-        return thresholds
+    def _policy_in_any_case(cls, policy: object) -> str:
+        return plain_name(policy).replace("_", "-")
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -177,7 +194,26 @@ class Workload(Section):
         return -(-self.keys // (self.categories * self.page_size)) if self.mix.page else 0
 
     @property
+    def ample_users(self) -> int:
+        """So many that an operation seldom finds its user still busy with the one before."""
+        if self.rate == "max":
+            return LEAST_USERS
+        operation = 2 * MILLISECOND + self.delays.db.mean + 2 * self.delays.cache.mean
+        under_way = self.rate * (1 + self.read_back) * operation.total_seconds()
+        return min(MOST_USERS, max(LEAST_USERS, math.ceil(under_way / 0.02)))
+
+    @property
     def conditions(self) -> set[str]:
         """What a promise must cover to apply to this workload."""
         settings = {"external_write": self.mix.external_write, "eviction": self.maxmemory, "replica": self.replica}
         return {fault.kind for fault in self.faults} | {name for name, value in settings.items() if value}
+
+
+class Workload(Settings):
+    seed: Count = Field(1, ge=0, lt=2**62)
+    strategies: dict[str, dict[str, Any]] = Field({}, description="Options by strategy name.")
+    thresholds: dict[str, str] = Field({}, description='Limits on figures of summary.json, such as "< 0.01".')
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.model_validate(self.model_dump(mode="json", include=set(Settings.model_fields)))

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,9 @@ from harness.catalog import Spec
 from harness.config import Workload
 from harness.errors import BadInput, suggest
 from harness.promise import Promise
+from harness.thresholds import Threshold
+from harness.tree import Tree
+from harness.units import plain_name
 
 MAX_RUNS = 2000
 
@@ -26,7 +29,6 @@ class Run:
     sweep: dict[str, str]
     repeat: int
     command: str  # reproduces this run alone
-    fingerprint: str
     given_options: dict[str, dict[str, Any]]  # `workload.strategies` has the defaults filled in
 
     @property
@@ -46,23 +48,23 @@ class Plan:
     skipped: dict[str, str] = field(default_factory=dict)  # strategy: what it lacks
 
 
-def strategy_files(names: Sequence[str], folder: Path = catalog.SHIPPED) -> dict[Path, bool]:
+def strategy_files(names: Sequence[str]) -> dict[Path, bool]:
     """Each strategy's file, and whether it was asked for by name."""
     files: dict[Path, bool] = {}
     for name in names:
-        if name == "all":
-            files |= {path: files.get(path, False) for path in catalog.shipped(folder).values()}
+        if plain_name(name) == "all":
+            files |= {path: files.get(path, False) for path in catalog.shipped().values()}
         else:
-            files[catalog.find(name, folder)] = True
+            files[catalog.find(name)] = True
     _refuse_namesakes("strategies", list(files))
     return files
 
 
 def available(spec: Spec, workload: Workload, asked_by_name: bool, skipped: dict[str, str]) -> bool:
-    strategy = spec.build(workload)
     try:
+        strategy = spec.build(workload)
         missing, promises, _ = strategy.missing(), strategy.promises, strategy.feed()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise BadInput(f"{spec.path}: missing(), feed() and promises may use only options and ttl: {error!r}") from None
     if not isinstance(promises, tuple | list) or not all(isinstance(each, Promise) for each in promises):
         raise BadInput(f'{spec.path}: promises must be a tuple of Promise, like (Promise("never_stale"),)')
@@ -79,9 +81,9 @@ def make(
     sets: Sequence[str] = (),
     sweeps: Sequence[str] = (),
     repeats: int = 1,
-    folder: Path = catalog.SHIPPED,
+    tree_of: Callable[[Path], Tree] = Tree.around,
 ) -> Plan:
-    files = strategy_files(strategies, folder)
+    files = strategy_files(strategies)
     paths = {workloads.find(name): name for name in configs}
     _refuse_namesakes("workloads", list(paths))
     fixed = dict(_assignment("--set", text) for text in sets)
@@ -97,11 +99,12 @@ def make(
         for values in itertools.product(*swept.values()):
             point = dict(zip(swept, values, strict=True))
             workload = workloads.resolve(settings, fixed | point, origin)
-            specs = {file: catalog.specify(file, workload, origin, folder) for file in files}
-            _check_unused_options(workload, list(specs.values()), origin, folder)
+            _check_thresholds(workload, origin)
+            specs = {file: catalog.specify(file, workload, origin, tree_of(file)) for file in files}
+            _check_unused_options(workload, list(specs.values()), origin)
             for file, spec in specs.items():
                 if available(spec, workload, files[file], plan.skipped):
-                    words = ["-s", spec.name if file.parent == folder else str(file), "-c", given_name]
+                    words = ["-s", spec.name if file.parent == catalog.SHIPPED else str(file), "-c", given_name]
                     combinations.append((spec, workload, path.stem, point, words))
 
     for repeat in range(repeats):
@@ -112,9 +115,7 @@ def make(
             options = [word for key, value in overrides.items() for word in ("--set", f"{key}={value}")]
             resolved = workload.model_copy(update={"seed": seed, "strategies": spec.all_options()})
             command = shlex.join(["stalebench", "run", *words, *options])
-            plan.runs.append(
-                Run(spec, resolved, name, point, repeat + 1, command, spec.fingerprint, workload.strategies)
-            )
+            plan.runs.append(Run(spec, resolved, name, point, repeat + 1, command, workload.strategies))
     return plan
 
 
@@ -141,13 +142,21 @@ def _refuse_namesakes(kind: str, paths: list[Path]) -> None:
             raise BadInput(f"two {kind} are named {path.stem} ({other} and {path}); rename one")
 
 
-def _check_unused_options(workload: Workload, specs: list[Spec], origin: str, folder: Path) -> None:
+def _check_thresholds(workload: Workload, origin: str) -> None:
+    for name, rule in workload.thresholds.items():
+        try:
+            Threshold.parse(name, rule)
+        except ValueError as error:
+            raise BadInput(f"{origin}: thresholds: {error}") from None
+
+
+def _check_unused_options(workload: Workload, specs: list[Spec], origin: str) -> None:
     """A misspelt name under `strategies:` would silently leave the defaults in place."""
-    running = {name.replace("-", "_") for spec in specs for name in spec.all_options()}
-    known = catalog.shipped(folder)
+    running = {plain_name(name) for spec in specs for name in spec.all_options()}
+    known = catalog.shipped()
     neighbours = {catalog.name_of(path) for spec in specs for path in Path(spec.path).parent.glob("*.py")}
     for name in workload.strategies.keys() - running:
         if name in known:
-            catalog.specify(known[name], workload, origin, folder)
+            catalog.specify(known[name], workload, origin)
         elif name not in neighbours:
             raise BadInput(f"{origin}: strategies.{name}: unknown strategy; {suggest(name, running | set(known))}")

@@ -1,10 +1,10 @@
 """What a strategy declares about itself. Runs and the race explorer hold it to that."""
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
-from typing import Literal
 
 from harness.errors import suggest
+from harness.units import plain_name
 
 ANYTHING = frozenset(
     {"external_write", "cache_errors", "cache_outage", "node_crash", "feed_outage", "rollback", "eviction", "replica"}
@@ -16,17 +16,20 @@ WORDING = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Promise:
     """A guarantee for the application's own writes with nothing failing, and `despite` these conditions too."""
 
-    guarantee: Literal["never_stale", "read_your_writes", "age_within_ttl"]
-    despite: Set[str] = frozenset()
+    guarantee: str
+    despite: Set[str]
 
-    def __post_init__(self) -> None:
+    def __init__(self, guarantee: str, despite: Iterable[str] = ()) -> None:
+        conditions = [despite] if isinstance(despite, str) else despite
+        object.__setattr__(self, "guarantee", plain_name(guarantee))
+        object.__setattr__(self, "despite", frozenset(map(plain_name, conditions)))
         if self.guarantee not in WORDING:
             raise ValueError(f"unknown guarantee {self.guarantee!r}; {suggest(self.guarantee, WORDING)}")
-        for condition in set(self.despite) - ANYTHING:
+        for condition in self.despite - ANYTHING:
             raise ValueError(f"unknown condition {condition!r}; {suggest(condition, ANYTHING)}")
 
     def covers(self, conditions: Set[str]) -> bool:

@@ -23,11 +23,12 @@ OPERATION_FIELDS = {
 ACTORS = ("reader", "writer", "consumer", "background", "redis")
 READER, WRITER, CONSUMER, BACKGROUND, REDIS = range(5)
 
-CALLS = ("cache", "load", "deliver", "lost_timer", "evict")
-CACHE, LOAD, DELIVER, LOST_TIMER, EVICT = range(5)
+CALLS = ("cache", "load", "deliver", "lost_timer", "evict", "waiting")
+CACHE, LOAD, DELIVER, LOST_TIMER, EVICT, WAITING = range(6)
 
-RESULTS = ("applied", "refused", "failed")
-APPLIED, REFUSED, FAILED = range(3)
+# A script's reply means what its author chose, so an empty one leaves open whether it stored anything.
+RESULTS = ("applied", "refused", "failed", "unclear")
+APPLIED, REFUSED, FAILED, UNCLEAR = range(4)
 
 CALL_FIELDS = {
     "call": "b", "actor": "b", "result": "b", "source": "b", "node": "h", "user": "i", "write_id": "q",

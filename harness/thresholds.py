@@ -3,49 +3,23 @@
 import operator
 import re
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from harness.errors import suggest
-from harness.records import CAUSES
+from harness.results.figures import FIGURES, Figures
+from harness.results.summary import ThresholdVerdict
 from harness.units import parse_share
 
-_SPREAD = ("p50", "p90", "p99", "p999", "max")
-_SECTIONS: dict[str, Any] = {
-    "ops": "reads writes errors timeouts error_rate per_second",
-    "stale": "reads rate rate_ci.0 rate_ci.1 episodes largest_episode episode_squares outlived_ttl",
-    "stale.causes": " ".join(CAUSES),
-    "behind": "reads rate",
-    "sampled": "samples cached behind stuck",
-    "violations": "read_your_writes monotonic_reads wrong_value",
-    "load": "db_queries_per_second cache_commands_per_second db_queries_per_op cache_commands_per_op",
-    "memory": "cache_bytes overhead_bytes keys evictions pending_timers table_rows retained_wal_bytes",
-    "feed": "events backlog_max",
-    "generator": "busy loop_lag_p99_ms loop_lag_max_ms clock_doubt_ms",
-    **{f"serial.{step}": "commands queries" for step in ("miss", "hit", "write")},
-    **dict.fromkeys(("stale.age_ms", "feed.lag_ms", "generator.lag_ms"), " ".join(_SPREAD)),
-    **{f"{time}.{kind}": " ".join(_SPREAD) for time in ("latency_ms", "service_ms") for kind in ("read", "write")},
-}
-FIGURES = {"hit_ratio", "serial.entry_bytes", "serial.late_fill_sticks"} | {
-    f"{section}.{name}" for section, names in _SECTIONS.items() for name in names.split()
-}
 _COMPARISONS = {
     "<=": operator.le, ">=": operator.ge, "==": operator.eq, "!=": operator.ne,
     "<": operator.lt, ">": operator.gt, "=": operator.eq,
 }  # fmt: skip
 
 
-def figure(summary: dict[str, Any], path: str) -> Any:
-    """The entry at a dotted path, or None if the run did not observe it."""
-    found: Any = summary
-    for part in path.split("."):
-        if found is None:
-            return None
-        found = found[int(part)] if isinstance(found, list) else found.get(part)
-    return found
-
-
 @dataclass(frozen=True)
 class Threshold:
+    name: str
+    rule: str
     path: str
     comparison: str
     limit: float
@@ -59,24 +33,17 @@ class Threshold:
         if not match:
             raise ValueError(f'{name}: {rule!r} is not a comparison; write it like "< 0.01"')
         try:
-            return cls(path, match[1], parse_share(match[2].strip()))
+            return cls(name, rule, path, match[1], parse_share(match[2].strip()))
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
 
-    def observed(self, summary: dict[str, Any]) -> float | None:
-        # With reads and none of them stale there is no age, and so none above any limit.
-        if self.path.startswith("stale.age_ms") and figure(summary, "stale.rate") == 0:
-            return 0
-        return figure(summary, self.path)
-
-    def holds(self, summary: dict[str, Any]) -> bool:
-        value = self.observed(summary)
-        return value is not None and _COMPARISONS[self.comparison](value, self.limit)
+    def judge(self, figures: Figures | None) -> ThresholdVerdict:
+        value, ceiling = (figures.at(self.path), figures.ceiling(self.path)) if figures else (None, None)
+        if figures and figures.stale.rate == 0 and self.path.startswith("stale.age_ms"):
+            value = ceiling = 0  # with reads and none of them stale there is no age, and so none above any limit
+        held = all(each is not None and _COMPARISONS[self.comparison](each, self.limit) for each in (value, ceiling))
+        return ThresholdVerdict(figure=self.name, rule=self.rule, value=value, cut_short=value != ceiling, held=held)
 
 
-def judge(thresholds: dict[str, str], summary: dict[str, Any]) -> list[dict[str, Any]]:
-    parsed = {name: Threshold.parse(name, rule) for name, rule in thresholds.items()}
-    return [
-        {"figure": name, "rule": thresholds[name], "value": each.observed(summary), "held": each.holds(summary)}
-        for name, each in parsed.items()
-    ]
+def judge(thresholds: dict[str, str], figures: Figures | None) -> list[ThresholdVerdict]:
+    return [Threshold.parse(name, rule).judge(figures) for name, rule in thresholds.items()]

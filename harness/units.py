@@ -75,6 +75,11 @@ def format_duration(duration: timedelta) -> str:
     return f"{microseconds // size}{unit}"
 
 
+def plain_name(name: object) -> str:
+    """Names work in any letter case, and with - for _."""
+    return str(name).strip().lower().replace("-", "_")
+
+
 def nanoseconds(duration: timedelta) -> int:
     return duration // timedelta(microseconds=1) * 1000
 

@@ -8,8 +8,9 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from harness import yamlfile
-from harness.config import Workload
+from harness.config import Workload, by_plain_name
 from harness.errors import BadInput, suggest
+from harness.units import plain_name
 
 _PACKAGE = Path(__file__).parent
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -26,11 +27,11 @@ def find(name: str, folder: Path = Path()) -> Path:
     if path.suffix.lower() in (".yaml", ".yml") or "/" in name:
         return path
     known = shipped()
-    if found := known.get(name.replace("-", "_")):
+    if found := known.get(plain_name(name)):
         return found
     if path.is_file():
         return path
-    raise BadInput(f"unknown workload {name}; {suggest(name, known)}")
+    raise BadInput(f"unknown workload {name}; {suggest(plain_name(name), known)}")
 
 
 def read(path: Path, extended_by: tuple[Path, ...] = ()) -> dict[str, Any]:
@@ -46,13 +47,16 @@ def read(path: Path, extended_by: tuple[Path, ...] = ()) -> dict[str, Any]:
         raise BadInput(f"{path}: a workload is a list of `key: value` lines")
     settings = {key: value for key, value in settings.items() if not str(key).startswith("x-")}
     if isinstance(options := settings.get("strategies"), dict):
-        settings["strategies"] = {str(name).replace("-", "_"): value or {} for name, value in options.items()}
-        if len(settings["strategies"]) < len(options):
-            raise BadInput(f"{path}: strategies: a strategy is named twice, with - and with _")
-    if (parent := settings.pop("extends", None)) is None:
+        try:
+            settings["strategies"] = {name: value or {} for name, value in by_plain_name(options).items()}
+        except ValueError as error:
+            raise BadInput(f"{path}: strategies: {error}") from None
+    if "extends" not in settings:
         return settings
+    if not isinstance(parent := settings.pop("extends"), str) or not parent.strip():
+        raise BadInput(f"{path}: extends: needs the name or path of one workload")
     try:
-        return _merged(read(find(str(parent), path.parent), (*extended_by, path.resolve())), settings)
+        return _merged(read(find(parent, path.parent), (*extended_by, path.resolve())), settings)
     except BadInput as error:
         raise BadInput(f"{path}: extends: {error}") from None
 
@@ -60,7 +64,7 @@ def read(path: Path, extended_by: tuple[Path, ...] = ()) -> dict[str, Any]:
 def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     merged = base | over
     for key in base.keys() & over.keys() - {"mix"}:  # weights only make sense as a whole
-        if isinstance(base[key], dict) and isinstance(over[key], dict):
+        if isinstance(base[key], dict) and isinstance(over[key], dict) and over[key]:  # an empty one clears
             merged[key] = _merged(base[key], over[key])
     return merged
 
@@ -72,7 +76,8 @@ def resolve(settings: dict[str, Any], overrides: Mapping[str, str], origin: str)
     settings = _without_empty_sections(settings)
     if "nodes" not in settings and str(settings.get("workers", "")).isdecimal():
         settings["nodes"] = max(Workload.model_fields["nodes"].default, int(settings["workers"][:3]))
-    return validate(Workload, settings, origin)
+    workload = validate(Workload, settings, origin)
+    return workload if "users" in settings else workload.model_copy(update={"users": workload.ample_users})
 
 
 def _unshared(value: Any) -> Any:
@@ -94,10 +99,12 @@ def _assign(settings: dict[str, Any], path: str, text: str) -> None:
     parts = path.split(".", 1) if path.startswith("thresholds.") else path.split(".")
     is_rule = parts[0] == "thresholds" and len(parts) == 2
     value = text.strip("\"'") if is_rule else yamlfile.parse(text, f"--set {path}")
-    if parts[0] == "strategies" and len(parts) > 1:
-        parts[1] = parts[1].replace("-", "_")
+    if parts[0] in ("strategies", "mix") and len(parts) > 1:
+        parts[1] = plain_name(parts[1])
     if parts[0] == "mix" and not settings.get("mix"):
         settings["mix"] = Workload().mix.model_dump()
+    if parts[0] == "mix" and isinstance(settings["mix"], dict) and len(parts) > 1:
+        settings["mix"] = {kind: weight for kind, weight in settings["mix"].items() if plain_name(kind) != parts[1]}
     holder: Any = settings
     for depth, part in enumerate(parts, 1):
         is_item = isinstance(holder, list) and part.isdecimal() and int(part) < len(holder)

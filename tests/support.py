@@ -3,11 +3,15 @@
 import json
 import subprocess
 import sys
+import textwrap
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
+
+from harness.results.summary import Summary
+from harness.store.folder import read_summary
 
 ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests/data/format1"
@@ -90,3 +94,29 @@ def is_loading(folder):
         return any(path.stat().st_size for path in folder.rglob("operations-*.spool"))
     except FileNotFoundError:
         return False
+
+
+def at(content, path):
+    """The entry at a dotted path in JSON."""
+    for part in path.split("."):
+        content = content and content[int(part) if isinstance(content, list) else part]
+    return content
+
+
+def stored_run(strategy, changes=None):
+    """A stored summary, with the entries at these dotted paths changed."""
+    return varied(read_summary(Result(STORED).run_folder(strategy)), changes or {})
+
+
+def varied(run, changes):
+    content = run.model_dump(mode="json")
+    for path, value in changes.items():
+        section, _, name = path.rpartition(".")
+        (at(content, section) if section else content)[name] = value
+    return Summary.model_validate(content)
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text))

@@ -111,20 +111,51 @@ def test_agrees_with_the_naive_checker(rows):
             assert history.end_ns[history.commits.row[verdicts.superseded_by[verdicts.slot[place]]]] == first_end
 
 
-def test_single_read_episodes_give_the_exact_poisson_interval():
-    assert stale_rate_interval(10, 10, 1, 1000, 100) == pytest.approx([0.004795, 0.018390], rel=1e-3)
+def test_single_read_episodes_give_the_poisson_interval_with_room_above():
+    low, high = stale_rate_interval(100, 100, 1, 10_000, 10**6)
+    assert low == pytest.approx(0.008136, rel=1e-3)
+    assert 0.012163 < high < 0.0124
 
 
 def test_one_large_episode_is_one_sample():
     low, high = stale_rate_interval(100, 100**2, 100, 10_000, 1000)
-    assert (low, high) == pytest.approx((0.000253, 0.0557), rel=1e-2)
+    assert low == pytest.approx(0.000253, rel=1e-2)
+    assert high > 0.0557
 
 
-def test_no_episode_gives_an_upper_bound_from_the_writes():
-    assert stale_rate_interval(0, 0, 0, 100_000, 1000) == [0, 0.003]
+def interval_of(sizes, reads, writes):
+    return stale_rate_interval(sum(sizes), sum(size**2 for size in sizes), max(sizes, default=0), reads, writes)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.integers(0, 300), min_size=1, max_size=12), st.integers(0, 50_000))
+def test_the_upper_end_never_falls_as_a_stale_read_is_added(sizes, writes):
+    one_more = [sizes[0] + 1, *sizes[1:]]
+    assert interval_of(one_more, 50_000, writes)[1] >= interval_of(sizes, 50_000, writes)[1] > 0
+
+
+# The reads of an episode, where a write comes every `usual` reads.
+SIZES = {
+    "ended by the next write": lambda random, usual, count: random.geometric(1 / usual, count),
+    "single reads": lambda random, usual, count: np.ones(count, int),
+    "twice as long": lambda random, usual, count: random.geometric(0.5 / usual, count),
+    "heavy-tailed": lambda random, usual, count: np.ceil(random.lognormal(np.log(usual) - 0.72, 1.2, count)),
+}
+
+
+@pytest.mark.parametrize("shape", SIZES)
+@pytest.mark.parametrize("usual", [6, 100])
+def test_the_interval_covers_from_no_episodes_up(shape, usual):
+    random, reads = np.random.default_rng(1), 1_000_000
+    mean_size = SIZES[shape](random, usual, 1_000_000).mean()
+    for expected in (0.1, 0.5, 1, 2, 3, 4, 5, 10, 30, 200):
+        runs = [SIZES[shape](random, usual, count).tolist() for count in random.poisson(expected, 2000)]
+        bounds = np.array([interval_of(sizes, reads, reads // usual) for sizes in runs])
+        truth = expected * mean_size / reads
+        assert ((bounds[:, 0] <= truth) & (truth <= bounds[:, 1])).mean() >= 0.94, expected
 
 
 def test_percentiles_keep_fractions_of_a_millisecond():
     expected = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "p999": 0.999, "max": 1}
-    assert curves.spread(np.arange(1000, 0, -1) * 1000) == expected
-    assert set(curves.spread(np.array([], int)).values()) == {None}
+    assert curves.spread(np.arange(1000, 0, -1) * 1000).model_dump() == expected
+    assert set(curves.spread(np.array([], int)).model_dump().values()) == {None}

@@ -4,7 +4,20 @@ import pandas as pd
 import pytest
 from support import HEAVY, bench, planted
 
-from harness.records import APPLIED, CACHE, CALL_FIELDS, CAUSES, EVICT, FAILED, NONE, READ, READER, WRITE, WRITER
+from harness.records import (
+    APPLIED,
+    CACHE,
+    CALL_FIELDS,
+    CAUSES,
+    EVICT,
+    FAILED,
+    NONE,
+    READ,
+    READER,
+    UNCLEAR,
+    WRITE,
+    WRITER,
+)
 from harness.verify import causes, staleness
 from harness.verify.history import History
 
@@ -42,6 +55,8 @@ def delete(time, command="DEL", **more):
         ([fill(0), delete(25, "INCR", redis_key=5), call(50, 4, "", call=EVICT, redis_key=5)], "guard_evicted"),
         ([fill(0), delete(25, "INCR", redis_key=5), call(50, 4, "", call=EVICT, redis_key=6)], "unknown"),
         ([delete(25)], "unknown"),
+        ([call(0, READER, "EVAL", 1, result=UNCLEAR), delete(200)], "invalidation_pending"),
+        ([delete(25), fill(40), call(60, WRITER, "EVAL", 1, result=UNCLEAR)], "late_fill"),
     ],
 )
 def test_each_order_of_calls_has_its_cause(calls, cause):
@@ -49,7 +64,7 @@ def test_each_order_of_calls_has_its_cause(calls, cause):
     history = History.of([write, {"op": READ, "version": 1, "write_id": 0, "start_ns": 100, "end_ns": 101}])
     verdicts = staleness.check(history)
     stale = causes.stale_reads(history, verdicts)
-    causes.add_causes(stale, history, verdicts, pd.DataFrame(calls), has_feed=False)
+    causes.add_causes(stale, history, verdicts, pd.DataFrame(calls), events=None)
     assert [list(CAUSES)[code] for code in stale.cause] == [cause]
 
 

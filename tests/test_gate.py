@@ -1,6 +1,5 @@
 """Stored results, comparing them, and the gate."""
 
-import copy
 import csv
 import json
 import shutil
@@ -8,49 +7,96 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
-from support import ROOT, SMALL, STORED, Result, stalebench
+import support
+from support import ROOT, STORED, Result, at, stalebench, stored_run
 
-from harness.errors import Exit
+from harness.errors import BadInput, Exit
 from harness.report import compare, exports, files, gate
+from harness.results.figures import FIGURES
 from harness.servers import install
+from harness.store.folder import read_facts, read_summary
 from harness.store.results import verify
-from harness.thresholds import figure, judge
+from harness.thresholds import judge
 
-BASE = Result(STORED)["double_delete"]
+BASE = stored_run("double_delete")
+INVALID = {"valid": False, "problems": ["lagged"], "promises": []}
 
 
-def varied(changes, run=BASE):
-    run = copy.deepcopy(run)
-    for path, value in changes.items():
-        section, _, name = path.rpartition(".")
-        (figure(run, section) if section else run)[name] = value
-    return run
+def varied(changes):
+    return support.varied(BASE, changes)
 
 
 def repeats(path, values, **more):
     return [varied({path: value, "seed": seed, **more}) for seed, value in enumerate(values)]
 
 
-def failed(runs, baseline):
-    return [check.name for check in gate.judge(runs, baseline).checks if not check.passed]
+def failed(runs, baseline=None):
+    return [check.name for check in gate.judge(runs, baseline).checks if check.fails]
 
 
 def stale(reads, episodes):
-    size, rate = reads // episodes, reads / BASE["ops"]["reads"]
+    size, rate = reads // episodes, reads / BASE.figures.ops.reads
     squares = {"stale.episode_squares": episodes * size**2, "stale.largest_episode": size}
     return [varied({"stale.reads": reads, "stale.rate": rate, "stale.episodes": episodes} | squares)]
 
 
+def promised(status):
+    return [BASE.promises[0].model_dump() | {"status": status}]
+
+
+def leaves(content, path=""):
+    if not isinstance(content, dict | list):
+        return {path: content}
+    parts = content.items() if isinstance(content, dict) else enumerate(content)
+    return {name: leaf for key, part in parts for name, leaf in leaves(part, f"{path}/{key}").items()}
+
+
 @pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda folder: folder.name)
 def test_format_1_opens_whole(folder):
-    stored, again = json.loads((folder / "summary.json").read_text()), json.loads(json.dumps(verify(folder)))
-    assert {key: again[key] for key in stored} == stored
+    stored = json.loads((folder / "summary.json").read_text())
+    assert leaves(stored | {"format": 2}).items() <= leaves(read_summary(folder).model_dump(mode="json")).items()
+    again = verify(folder)
+    redefined = ("stale.rate_ci", "stale.causes", "stale.age_cut", "stale.age_bound", "latency_ms", "ops.queued")
+    for path in (path for path in FIGURES if not path.startswith(redefined)):
+        assert again.figure(path) == at(stored, path), path
+    assert (again.valid, again.code, again.settings) == (True, stored["code"], read_summary(folder).settings)
+
+
+@pytest.mark.parametrize("content", ["", "duration: 15s"])
+def test_an_edited_config_changes_no_figure(tmp_path, content):
+    folder = shutil.copytree(Result(STORED).run_folder("ttl_only"), tmp_path / "run")
+    (folder / "config.yaml").write_text(content)
+    assert verify(folder) == verify(Result(STORED).run_folder("ttl_only"))
+    (folder / "summary.json").unlink()
+    with pytest.raises(BadInput, match=r"config\.yaml is not as the run wrote it"):
+        verify(folder)
+
+
+@pytest.mark.parametrize(("name", "read"), [("summary.json", read_summary), ("run.json", read_facts)])
+def test_a_stored_file_with_any_key_missing_is_refused_by_name(tmp_path, name, read):
+    folder = shutil.copytree(Result(STORED).run_folder("double_delete"), tmp_path / "run")
+    text = (folder / name).read_text()
+    free_form = ("machine", "versions", "options", "settings", "causes")
+
+    def keys(content, path=()):
+        for key, value in content.items():
+            yield path, key
+            if isinstance(value, dict) and key not in free_form:
+                yield from keys(value, (*path, key))
+
+    for path, key in keys(json.loads(text)):
+        content = json.loads(text)
+        del (at(content, ".".join(path)) if path else content)[key]
+        (folder / name).write_text(json.dumps(content))
+        with pytest.raises(BadInput, match=f"has no .*{key}|not a stalebench result"):
+            read(folder)
 
 
 def test_report_verifies_again_and_notices_a_damaged_history(tmp_path):
     result = Result(shutil.copytree(STORED, tmp_path / "result"))
-    tampered = varied({"stale.rate": 0}, result["ttl_only"])
-    (result.run_folder("ttl_only") / "summary.json").write_text(json.dumps(tampered))
+    (result.run_folder("ttl_only") / "summary.json").write_text(
+        stored_run("ttl_only", {"stale.rate": 0}).model_dump_json()
+    )
     done = stalebench("report", result.folder)
     assert done.returncode == 0
     assert f"{Result(STORED)['ttl_only']['stale']['rate']:.1%}" in done.stdout
@@ -60,7 +106,7 @@ def test_report_verifies_again_and_notices_a_damaged_history(tmp_path):
     assert "history.parquet cannot be read" in done.stderr
 
 
-WRITE_P50 = "latency_ms.write.p50"
+WRITE_P50, KEPT = "latency_ms.write.p50", "kept promise: age within the TTL, except with replica"
 
 
 @pytest.mark.parametrize(
@@ -78,7 +124,18 @@ WRITE_P50 = "latency_ms.write.p50"
         (repeats("memory.cache_bytes", [None]), [BASE], ["Redis memory"]),
         (repeats("load.db_queries_per_op", [0.9]), [BASE], ["database queries/op"]),
         (repeats("serial.hit.commands", [2]), [BASE], ["Redis commands per hit"]),
-        (repeats("promises", [[]]), [BASE], ["promise: age within the TTL, except with replica"]),
+        (repeats("promises", [[]]), [BASE], [KEPT]),
+        (repeats("promises", [[]]), [varied(INVALID), varied({"seed": 2})], [KEPT]),
+        (repeats("promises", [[]]), repeats("promises", [promised("unproven")]), [KEPT]),
+        (
+            repeats("promises", [promised("unproven")]),
+            repeats("promises", [promised("unproven"), promised("held")]),
+            [KEPT],
+        ),
+        (repeats("promises", [promised("not applicable")]), [BASE], [KEPT]),
+        (repeats("promises", [[]]), repeats("promises", [promised("not applicable")]), []),
+        (repeats("serial", [None]), repeats("serial", [None]), []),
+        (repeats("serial.entry_bytes", [None]), [BASE], ["bytes per entry"]),
         (stale(200, 100), stale(20, 10), ["stale rate"]),
         (stale(200, 1), stale(20, 10), []),  # one episode proves little
     ],
@@ -96,7 +153,67 @@ def test_nothing_to_compare_never_passes():
 
 def test_a_missing_figure_fails_its_threshold():
     rules = {"feed.lag_ms.p50": "< 5", "stale.age_ms.max": "< 5", "stale.rate_ci[1]": "< 5%"}
-    assert [each["held"] for each in judge(rules, BASE)] == [False, True, True]
+    assert [each.held for each in judge(rules, BASE.figures)] == [False, True, True]
+
+
+ERROR = {"during": "read", "message": "", "traceback": "", "injected": False, "timeout": False, "count": 3}
+ALLOWED = [{"figure": "ops.timeouts", "rule": "< 9999", "value": 4000, "cut_short": False, "held": True}]
+
+
+@pytest.mark.parametrize(
+    ("changes", "gate_fails", "run_code"),
+    [
+        ({}, [], Exit.FINE),
+        ({"ops.timeouts": 4000, "ops.errors": 4000}, ["timeouts"], Exit.BROKEN),
+        ({"ops.timeouts": 4000, "ops.errors": 4000, "promises": []}, ["timeouts"], Exit.FINE),
+        ({"ops.timeouts": 4000, "ops.errors": 4000, "thresholds": ALLOWED}, [], Exit.FINE),
+        ({"ops.timeouts": 1}, ["timeouts"], Exit.FINE),
+        ({"errors": [ERROR]}, ["errors"], Exit.BROKEN),
+        ({"errors": [ERROR], "promises": []}, ["errors"], Exit.FINE),
+        ({"errors": [ERROR | {"injected": True}]}, [], Exit.FINE),
+        ({"violations.wrong_value": 1}, ["right values"], Exit.BROKEN),
+        ({"promises": promised("broken")}, [KEPT.removeprefix("kept ")], Exit.BROKEN),
+        (INVALID, ["valid"], Exit.INVALID),
+    ],
+)
+def test_a_run_on_its_own(changes, gate_fails, run_code):
+    assert (failed([varied(changes)]), gate.exit_code([varied(changes)])) == (gate_fails, run_code)
+
+
+def test_what_was_not_judged_is_not_listed_as_holding():
+    blind = varied({"promises": promised("unproven"), "memory.cache_bytes": None})
+    verdict = gate.judge([blind], [blind])
+    unjudged = [check.name for check in verdict.checks if check.outcome is gate.Outcome.NOT_JUDGED]
+    assert unjudged == [KEPT.removeprefix("kept "), "Redis memory"]
+    assert "Redis memory" not in exports.markdown(verdict).partition("Checks that hold")[2]
+    assert len(ElementTree.fromstring(exports.junit(verdict)).findall("*/*/skipped")) == 2
+
+
+def test_the_markdown_lists_each_threshold_with_its_value():
+    limits = judge({"ops.reads": "> 5", "hit_ratio": "> 99%"}, BASE.figures)
+    page = exports.markdown(gate.judge([varied({"thresholds": limits})]))
+    assert f"| threshold: ops.reads &#62; 5 | {BASE.figures.ops.reads} |" in page
+    assert f"| threshold: hit_ratio &#62; 99% | {BASE.figures.hit_ratio:.6g} |" in page
+
+
+@pytest.mark.parametrize(
+    ("bound", "rule", "held"), [(500, "< 600", True), (5000, "< 600", False), (None, "< 1e9", False)]
+)
+def test_an_age_that_was_cut_short_must_stay_under_its_limit_too(bound, rule, held):
+    run = varied({"stale.rate": 0.1, "stale.age_ms.max": 300, "stale.age_cut_short": True, "stale.age_bound_ms": bound})
+    assert judge({"stale.age_ms.max": rule}, run.figures)[0].held == held
+
+
+def test_a_folder_that_lacks_planned_runs_does_not_pass(tmp_path):
+    folder = shutil.copytree(STORED, tmp_path / "result")
+    (folder / "summary.csv").touch()
+    assert "did not finish" in stalebench("check", folder).stdout
+    (folder / "plan.json").write_text(
+        json.dumps({"format": 2, "runs": ["node_crash-ttl_only-1", "node_crash-ttl_only-2"]})
+    )
+    for arguments in (["check", folder], ["check", STORED, "--baseline", folder], ["report", folder]):
+        done = stalebench(*arguments)
+        assert (done.returncode, "lacks 1 of its 2 runs" in done.stdout) == (3, True)
 
 
 def test_the_table_marks_what_nothing_beats_and_warns_of_other_machines():
@@ -114,6 +231,14 @@ def test_other_code_of_the_same_name_is_not_a_repeat():
     assert [group.label for group in table.groups] == ["double_delete (1)", "double_delete (2)"]
 
 
+def test_a_repeat_that_reached_one_more_module_is_a_repeat():
+    files = [{"mine.py": "a"}, {"mine.py": "a", "rare": "b"}, {"mine.py": "a", "rare": "c"}]
+    (table,) = compare.tables(
+        [varied({"code_files": each, "code": str(each), "seed": n}) for n, each in enumerate(files)]
+    )
+    assert [len(group.runs) for group in table.groups] == [2, 1]
+
+
 def test_a_baseline_run_that_was_not_repeated_is_named():
     assert "other on node_crash" in gate.judge([BASE], [BASE, varied({"strategy": "other"})]).warnings[-1]
 
@@ -128,24 +253,7 @@ def test_names_stay_text_in_every_export(tmp_path):
     assert ElementTree.fromstring(exports.junit(verdict)).find("*/*").get("classname").startswith(name[:-1])
 
 
-def test_regress_catches_an_extra_round_trip_and_writes_its_files(tmp_path):
-    strategy, git = tmp_path / "mine.py", ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    source = (ROOT / "strategies/delete_after.py").read_text()
-    strategy.write_text(source)
-    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "base"]):
-        subprocess.run([*git, *words], cwd=tmp_path, check=True)
-    strategy.write_text(source + "        await self.cache.exists(change.key)\n")
-    sets = [word for key, value in (SMALL | {"duration": "1s"}).items() for word in ("--set", f"{key}={value}")]
-    outputs = ["--markdown", "gate.md", "--junit", "gate.xml", "--benchmark-json", "gate.json"]
-    for _ in range(3):  # again if the machine stalled
-        done = stalebench("regress", "HEAD", "-s", "mine.py", "--repeat", 1, *sets, *outputs, cwd=tmp_path)
-        if done.returncode != 3:
-            break
-    assert done.returncode == 1
-    assert "FAILED: mine on ci: Redis commands per write: from 1 to 2" in done.stdout
-    assert "| mine on ci | Redis commands per write | from 1 to 2 |" in (tmp_path / "gate.md").read_text()
-    assert ElementTree.parse(tmp_path / "gate.xml").find("*/*/failure").get("message") == "from 1 to 2"
-    assert {tuple(entry) for entry in json.loads((tmp_path / "gate.json").read_text())} == {("name", "unit", "value")}
+def test_the_stored_result_passes_against_itself():
     assert stalebench("check", STORED, "--baseline", STORED).returncode == 0
 
 

@@ -1,32 +1,27 @@
 """The HTML report, in a real browser."""
 
-import copy
-import json
 import shutil
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
+from support import STORED, Result, stored_run, varied
 
-from harness.config import Workload
 from harness.report import compare, html, sweeps
 from harness.report.finding import finding
+from harness.store.folder import read_facts
 from harness.verify.summary import unverified
 
-STORED = Path(__file__).parent / "data" / "format1"
 PHONE, LAPTOP = 390, 1280
 HOSTILE = '_$\\x{$ 缓存 </title></svg></style><script>alert(1)</script><img src="//x.invalid/a"> {{7*7}} &amp;'
 
 
 def stored(strategy, **changes):
-    [path] = STORED.glob(f"*-{strategy}-1/summary.json")
-    return json.loads(path.read_text()) | changes
+    return stored_run(strategy, changes)
 
 
 def with_stale(run, reads):
-    run["stale"] |= {"reads": reads, "episode_squares": reads, "largest_episode": min(reads, 1)}
-    run["stale"]["rate"] = reads / run["ops"]["reads"]
-    return run
+    counts = {"stale.reads": reads, "stale.episode_squares": reads, "stale.largest_episode": min(reads, 1)}
+    return varied(run, counts | {"stale.rate": reads / run.figures.ops.reads})
 
 
 def sixty():
@@ -34,31 +29,25 @@ def sixty():
     runs = []
     for repeat in (1, 2, 3):
         for number in range(20):
-            run = copy.deepcopy(originals[number % 4])
-            run |= {"strategy": f"{run['strategy']}_{number}", "repeat": repeat, "seed": repeat}
-            for latency in run["latency_ms"].values():
-                latency |= {name: value * (1 + number / 10 + repeat / 50) for name, value in latency.items()}
-            runs.append(run)
+            run, factor = originals[number % 4], 1 + number / 10 + repeat / 50
+            slower = {kind: {name: value * factor for name, value in spread} for kind, spread in run.figures.latency_ms}
+            identity = {"strategy": f"{run.strategy}_{number}", "repeat": repeat, "seed": repeat}
+            runs.append(varied(run, identity | {"latency_ms": slower}))
     return runs
 
 
 def killed(strategy, problem):
-    run = stored(strategy)
-    workload = Workload.model_validate(run["settings"]).model_copy(update={"strategies": run["options"]})
-    return unverified(workload, run | {"problems": [problem]})
+    facts = read_facts(Result(STORED).run_folder(strategy))
+    return unverified(facts.model_copy(update={"observed": None, "problems": [problem]}))
 
 
 def over_setting(strategy, key, value, **changes):
-    run = stored(strategy, sweep={key: value}, **changes)
-    run["settings"][key] = value
-    return run
+    return stored_run(strategy, {"sweep": {key: value}, f"settings.{key}": value} | changes)
 
 
 def over_delay(strategy, value):
-    run = stored(strategy, sweep={"strategies.double_delete.delay": value})
-    if strategy == "double_delete":
-        run["options"]["double_delete"]["delay"] = value
-    return run
+    option = {"options.double_delete.delay": value} if strategy == "double_delete" else {}
+    return stored_run(strategy, {"sweep": {"strategies.double_delete.delay": value}} | option)
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +101,7 @@ def test_starts_with_the_finding_and_is_legible(show, make, width):
     text = " ".join(page.locator("main").inner_text().split())
     assert text.startswith(" ".join(finding(compare.tables(runs)[0])))
     assert page.locator(".finding").bounding_box()["y"] < 150
-    for part in ("Over time", "Why reads were stale", "The worst episode", "What each fault hit", runs[0]["command"]):
+    for part in ("Over time", "Why reads were stale", "The worst episode", "What each fault hit", runs[0].command):
         assert part in text
     assert "node_crash" in page.locator(".legend:has(.shade)").inner_text()
     sizes = page.evaluate(
@@ -145,7 +134,7 @@ def test_no_stale_read_is_drawn_at_zero_on_a_log_scale_with_its_interval(show):
 
 def test_an_unobserved_figure_is_a_dash_and_has_no_mark(show):
     runs = [stored(name) for name in ("ttl_only", "delete_after", "versioned_keys")]
-    runs[0]["memory"]["cache_bytes"] = None
+    runs[0].figures.memory.cache_bytes = None
     page = show(runs)
     assert page.locator("tr", has_text="ttl_only").first.locator("td").nth(-2).inner_text() == "-"
     for label in ("against Redis memory", "Redis memory against time"):
@@ -162,7 +151,7 @@ def test_an_invalid_run_alone_has_no_figures(show):
 
 def test_invalid_runs_and_wrong_values_are_named_and_not_drawn(show):
     wrong = stored("versioned_keys")
-    wrong["violations"]["wrong_value"] = 3
+    wrong.figures.violations.wrong_value = 3
     lagging = stored("ttl_only", valid=False, problems=["the generator lagged"], machine={"cpu": "another"})
     page = show([stored("delete_after"), killed("double_delete", "killed"), lagging, wrong])
     assert "the generator lagged" in page.locator("#invalid").inner_text()
@@ -175,9 +164,9 @@ def test_invalid_runs_and_wrong_values_are_named_and_not_drawn(show):
 def test_names_and_messages_stay_text(show):
     said = {"workload": HOSTILE, "notes": [HOSTILE], "command": HOSTILE, "injected": [HOSTILE]}
     runs = [
-        over_setting(strategy, "eviction", value, **said) | ({"strategy": HOSTILE} if strategy == "ttl_only" else {})
-        for strategy in ("ttl_only", "delete_after")
-        for value in ("$\\x{$<b>缓", HOSTILE)
+        stored_run(strategy, said | {"sweep": {"keys": value}, "settings.keys": keys, "strategy": name})
+        for strategy, name in (("ttl_only", HOSTILE), ("delete_after", "delete_after"))
+        for keys, value in enumerate(("$\\x{$<b>缓", HOSTILE), 1)
     ]
     page = show([*runs, killed("double_delete", HOSTILE)])
     for place in (".finding", "#notes", "#invalid", "tbody th", ".legend", ".pen title", "pre"):
@@ -196,8 +185,7 @@ def test_an_option_sweep_is_one_curve_beside_the_strategies_without_that_option(
 
 def test_a_workload_sweep_joins_only_runs_that_differ_in_nothing_else():
     runs = [over_setting("ttl_only", "ttl", value) for value in ("1m", "2s", "500ms", "3s", "4s")]
-    for run in runs[3:]:
-        run["settings"]["keys"] += 1
+    runs[3:] = [varied(run, {"settings.keys": 7}) for run in runs[3:]]
     assert [sweep.values for sweep in sweeps.find(compare.tables(runs))] == [["500ms", "2s", "1m"], ["3s", "4s"]]
 
 
@@ -207,5 +195,5 @@ def test_swept_values_sort_by_magnitude(values):
 
 
 def test_two_hundred_runs_fit_in_a_few_megabytes():
-    runs = [run | {"workload": f"workload{number}"} for run in sixty()[:20] for number in range(10)]
+    runs = [varied(run, {"workload": f"workload{number}"}) for run in sixty()[:20] for number in range(10)]
     assert len(html.render(runs).encode()) < 5e6

@@ -47,7 +47,7 @@ def test_only_load_imports_locust():
 
 
 def test_the_harness_imports_no_strategy():
-    assert {module for module in importers("strategies") if module.startswith("harness")} == {"harness.catalog"}
+    assert {module for module in importers("strategies") if module.startswith("harness")} == {"harness.modules"}
 
 
 def test_strategies_use_only_the_public_interface():

@@ -8,7 +8,7 @@ from itertools import islice
 import jsonschema
 import pytest
 import yaml
-from support import ROOT, stalebench
+from support import ROOT, at, stalebench
 
 from harness import plan, workloads
 from harness.arrivals import Arrivals
@@ -16,7 +16,6 @@ from harness.config import Workload
 from harness.errors import BadInput
 from harness.records import WRITE
 from harness.store import folder
-from harness.thresholds import figure
 
 
 def load(tmp_path, content, *sets):
@@ -47,10 +46,20 @@ def load(tmp_path, content, *sets):
         ("extends: default\ndelays: {db: {share: 1}}", "delays.db.max", "150ms"),
         ("extends: admin_writes\nmix: {read: 1}", "mix.external_write", 0),
         ("workers: 6", "nodes", 6),
+        ("extends: CI", "rate", 1500),
+        ("extends: default\ndelays: {}", "delays.db.share", 0),
+        ("extends: default\ndelays: {db: {}}", "delays.db.share", 0),
+        ("extends: replica_lag\nreplica: {}", "replica", None),
+        ("faults: [{kind: Node-Crash}]", "faults.0.kind", "node_crash"),
+        ("mix: {Read: 3, EXTERNAL_WRITE: 1}", "mix.external_write", 1),
+        ("strategies: {Double_Delete: {delay: 1s}}", "strategies.double_delete.delay", "1s"),
+        ("maxmemory: 1MB\neviction: ALLKEYS_LFU", "eviction", "allkeys-lfu"),
+        ("rate: 100", "users", 500),
+        ("rate: 4000\ndelays: {db: {share: 10%, min: 20ms, max: 150ms}}", "users", 2100),
     ],
 )
 def test_reads(tmp_path, content, path, value):
-    assert figure(load(tmp_path, content).model_dump(mode="json"), path) == value
+    assert at(load(tmp_path, content).model_dump(mode="json"), path) == value
 
 
 BOMB = "x-0: &a0 [x, x]\n" + "".join(f"x-{n}: &a{n} [*a{n - 1}, *a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
@@ -86,6 +95,8 @@ BOMB = "x-0: &a0 [x, x]\n" + "".join(f"x-{n}: &a{n} [*a{n - 1}, *a{n - 1}, *a{n 
         ("thresholds: {stale.rat: '< 1'}", "did you mean stale.rate?"),
         ("thresholds: {stale.rate: 0.1}", "is not a comparison"),
         ("extends: mine.yaml", "extends itself"),
+        ("extends:\nusers: 5", "extends: needs the name"),
+        ("mix: {read: 1, Read: 2}", "read is named twice"),
         ("delays:\n\tdb: 1", "indent with spaces"),
         ("users:\xa05\nkeys: 3", "no-break spaces"),
         ("- users", "key: value"),
@@ -117,7 +128,7 @@ def test_shipped_workloads_fit_the_schema_and_survive_storing(name, tmp_path):
     jsonschema.validate(yaml.safe_load(workloads.find(name).read_text()), workloads.json_schema())
     workload = plan.make(["ryw_return"], [name]).runs[0].workload
     folder.write_config(tmp_path, workload)
-    assert folder.read_config(tmp_path).model_dump() == workload.model_dump()
+    assert workloads.resolve(workloads.read(tmp_path / "config.yaml"), {}, "").model_dump() == workload.model_dump()
 
 
 def test_the_shipped_schema_is_current_and_strict():
@@ -128,7 +139,7 @@ def test_the_shipped_schema_is_current_and_strict():
 
 
 def test_repeats_are_interleaved_on_the_same_seeds():
-    runs = plan.make(["no_cache", "ttl-only"], ["ci"], repeats=2).runs
+    runs = plan.make(["No_Cache", "ttl-only"], ["ci"], repeats=2).runs
     expected = [("no_cache", 1), ("ttl_only", 1), ("ttl_only", 2), ("no_cache", 2)]
     assert [(run.spec.name, run.workload.seed) for run in runs] == expected
 
@@ -165,6 +176,12 @@ MANY = ",".join(map(str, range(1, 60)))
             "must be `async def`",
         ),
         (["-s", "mine.py"], "import strategies.lease as s\nclass A(s.Lease): promises = 1", "must be a tuple"),
+        (["-s", "mine.py"], "import sys; sys.exit(0)", "does not import: line 1: SystemExit"),
+        (
+            ["-s", "mine.py"],
+            "import sys, strategies.lease as s\nclass A(s.Lease):\n def missing(self): sys.exit(0)",
+            "SystemExit(0)",
+        ),
         (["--out", "."], "", "never overwritten"),
         (["-c", "eviction", "--redis", "redis://127.0.0.1:1"], "", "would reconfigure your Redis"),
         (["-c", "replica_lag", "--postgres", "postgres://127.0.0.1:1"], "", "would copy your PostgreSQL"),

@@ -11,6 +11,7 @@ from harness.races.scenarios import SCENARIOS
 from harness.report.progress import Progress
 from harness.servers.embedded import ServerChoice, Servers
 from harness.servers.processes import Supervisor
+from harness.units import plain_name
 
 
 def races(
@@ -21,6 +22,7 @@ def races(
     mermaid_file: Path | None,
     bin_folders: Sequence[Path],
 ) -> Exit:
+    scenario_names = [plain_name(name) for name in scenario_names]
     for name in set(scenario_names) - SCENARIOS.keys():
         raise BadInput(f"unknown scenario {name}; {suggest(name, SCENARIOS)}")
     for setting in sets:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import BadInput, Exit, Failure
+from harness.results.summary import Summary
 from harness.store import folder as stored
-from harness.store.folder import Summary
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,11 @@ def report(folders: Sequence[Path], out: Path | None) -> Exit:
             progress.begin(place, f"verifying {place + 1} of {len(found)}")
             runs.append(verify(folder))
     in_place = out is None and len(folders) == 1
-    return present(
-        sorted(runs, key=lambda run: run["started"]), folders[0] if in_place else stored.claim(out, "report")
-    )
+    missing = [each for folder in folders for each in stored.missing_runs(folder)]
+    code = present(sorted(runs, key=lambda run: run.started), folders[0] if in_place else stored.claim(out, "report"))
+    for each in missing:
+        print(f"INCOMPLETE: {each}")
+    return Exit.INVALID if missing else code
 
 
 def explain(folder: Path, episodes: int) -> None:
@@ -74,12 +76,13 @@ def explain(folder: Path, episodes: int) -> None:
     terminal.show_episodes(_summaries(folder), episodes)
 
 
-def check(folder: Path, baseline: Path | None, exports: Exports) -> Exit:
+def check(folder: Path, baseline: Path | None, exports: Exports, newcomers: Sequence[str] = ()) -> Exit:
     runs, old_runs = _summaries(folder), _summaries(baseline) if baseline else None
+    missing = [each for result in (folder, baseline) if result for each in stored.missing_runs(result)]
     from harness.report import exports as formats
     from harness.report import gate
 
-    verdict = gate.judge(runs, old_runs)
+    verdict = gate.judge(runs, old_runs, missing, newcomers)
     print(formats.text(verdict))
     texts = formats.markdown(verdict), formats.junit(verdict), formats.benchmark_json(runs)
     for path, text in zip((exports.markdown, exports.junit, exports.benchmark_json), texts, strict=True):

@@ -10,8 +10,8 @@ from harness.layout import subject_of
 from harness.load.clock import Clock
 from harness.load.node import LoadNode
 from harness.load.recorder import Recorder
-from harness.records import DELIVER
-from harness.seam.node import cause
+from harness.records import DELIVER, WAITING
+from harness.seam.causes import cause
 from harness.seam.operations import Delivery, event_for
 from harness.servers import postgres
 from harness.units import nanoseconds
@@ -22,7 +22,7 @@ _RETRY_NS = 20_000_000
 
 class Consumer:
     def __init__(self, feed: Feed, node: LoadNode, url: str, clock: Clock, recorder: Recorder) -> None:
-        self.feed, self._node, self._clock, self._recorder = feed, node, clock, recorder
+        self.feed, self.node, self._clock, self._recorder = feed, node, clock, recorder
         feed.source = Source(url, node.layout.name)
         self._queue: deque[tuple[int, Event]] = deque()
         self._arrived = asyncio.Event()
@@ -31,11 +31,11 @@ class Consumer:
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
-        connection = await self._node.primary.acquire()
+        connection = await self.node.primary.acquire()
         await self.feed.install(connection)
-        self._node.primary.release(connection)
-        await self._node.start()
-        self._stream = asyncio.create_task(self.feed.stream(self._receive, self._on_connected))
+        self.node.primary.release(connection)
+        await self.node.start()
+        self._stream = self._start_stream()
         connected = asyncio.create_task(self._connected.wait())
         await asyncio.wait([self._stream, connected], return_when=asyncio.FIRST_COMPLETED)
         if self._stream.done():
@@ -44,9 +44,9 @@ class Consumer:
 
     async def cut_off(self, until_ns: int) -> int:
         self._away_until_ns = max(self._away_until_ns, until_ns)
-        connection = await self._node.primary.acquire()
+        connection = await self.node.primary.acquire()
         ended = await postgres.end_connections(connection, self.feed.source.application)
-        self._node.primary.release(connection)
+        self.node.primary.release(connection)
         await asyncio.wait([self._stream], timeout=0.05)
         self._stream.cancel()  # a feed that would reconnect by itself has to stay away too
         return ended
@@ -57,9 +57,26 @@ class Consumer:
             if task.done():
                 task.result()
 
-    def idle_since(self, since_ns: int) -> bool:
+    def heard_all_since(self, since_ns: int) -> bool:
         quiet = monotonic_ns() - max(since_ns, self._active_ns) > nanoseconds(self.feed.quiet)
-        return self._connected.is_set() and not self._queue and quiet
+        return self._connected.is_set() and quiet
+
+    def idle_since(self, since_ns: int) -> bool:
+        return not self._queue and self.heard_all_since(since_ns)
+
+    def stop_delivering(self) -> None:
+        """Note the events that still wait, so that they are not taken for lost."""
+        for task in self._tasks:
+            task.cancel()
+        while self._queue:
+            self._record(WAITING, self._queue.popleft()[1], monotonic_ns())
+
+    def _start_stream(self) -> asyncio.Task[None]:
+        async def stream() -> None:
+            await self.feed.stream(self._receive, self._on_connected)
+
+        with self.node.entered():
+            return asyncio.create_task(stream())
 
     def _on_connected(self) -> None:
         self._active_ns = monotonic_ns()
@@ -67,7 +84,7 @@ class Consumer:
 
     def _receive(self, product: int, version: int, category_version: int, write_id: int, position: Any) -> None:
         self._active_ns = monotonic_ns()
-        event = event_for(self._node.layout, product, version, category_version, write_id, position)
+        event = event_for(self.node.layout, product, version, category_version, write_id, position)
         self._queue.append((self._active_ns + nanoseconds(self.feed.lag), event))
         self._arrived.set()
 
@@ -81,7 +98,7 @@ class Consumer:
             await self._clock.sleep(_RETRY_NS)
             while monotonic_ns() < self._away_until_ns:
                 await self._clock.until(self._away_until_ns)
-            self._stream = asyncio.create_task(self.feed.stream(self._receive, self._on_connected))
+            self._stream = self._start_stream()
 
     async def _deliver(self) -> None:
         while True:
@@ -91,20 +108,26 @@ class Consumer:
             if self._queue[0][0] > monotonic_ns():
                 await self._clock.until(self._queue[0][0])
             events, began_ns = self._due(), monotonic_ns()
-            cause.set(Delivery(events))
+            cause.set(batch := Delivery(events))
             try:
-                await self._node.strategy.on_changes(events)
-            except Exception as error:
+                with self.node.entered():
+                    await self.node.strategy.on_changes(events)
+            except (Exception, SystemExit) as error:
                 self._recorder.error("on_changes", error)
                 await self._clock.sleep(_RETRY_NS)
                 continue
+            finally:
+                batch.over = True
             self.feed.acknowledge(events)
             for event in events:
                 self._queue.popleft()
-                delivery = Delivery([event])
-                for group in event.groups:
-                    subject = subject_of(group.key)
-                    self._recorder.call(DELIVER, delivery, self._node.number, subject, began_ns, version=group.version)
+                self._record(DELIVER, event, began_ns)
+
+    def _record(self, call: int, event: Event, began_ns: int) -> None:
+        delivery = Delivery([event])
+        for group in event.groups:
+            subject = subject_of(group.key)
+            self._recorder.call(call, delivery, self.node.number, subject, began_ns, version=group.version)
 
     def _due(self) -> list[Event]:
         events, keys, now = [], 0, monotonic_ns()

@@ -95,7 +95,7 @@ class Faults:
         firing.start_ns = monotonic_ns()
         self.fired.append(firing)
         firing.count("nodes")
-        firing.count("timers", len(victim.timers))
+        firing.count("timers", len(victim.tasks.pending))
         firing.count("operations", len(generator.users.crash(victim)))
         await victim.die()
         successor.keep_polling()

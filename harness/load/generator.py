@@ -15,15 +15,16 @@ from harness.load import pulse, serial
 from harness.load.clock import Clock
 from harness.load.consumer import Consumer
 from harness.load.faults import Faults
-from harness.load.node import LoadNode
+from harness.load.node import CONSUMER, OUTSIDER, LoadNode
 from harness.load.recorder import Recorder
 from harness.load.users import MAX_NEVER_STARTED, Users
-from harness.seam.node import NOBODY, cause
+from harness.modules import Modules
 from harness.servers.addresses import Addresses
+from harness.sources import Sources
 from harness.units import nanoseconds
 
 DRAIN_SECONDS = 5
-OUTSIDER, CONSUMER = -2, -3  # in the place of a node's number
+_SECONDS_FOR_SPARES = 20
 
 
 class Generator:
@@ -32,6 +33,9 @@ class Generator:
         self.index: int = job["index"]
         self.workload = Workload.model_validate(job["workload"])
         self.spec = Spec.from_dict(job["spec"])
+        self.spec.tree.move_in()
+        self._sources = Sources(self.spec.tree)
+        self._spare_modules: list[Modules] = []
         self.layout = Layout(job["name"], self.workload)
         self.clock = Clock()
         self.recorder = Recorder(self.layout, bool(self.workload.maxmemory))
@@ -51,21 +55,39 @@ class Generator:
         """The connections of scripts and admin panels, and of the harness itself. No crash touches them."""
         return LoadNode(self, OUTSIDER)
 
+    def fresh_modules(self) -> Modules:
+        return self._spare_modules.pop() if self._spare_modules else self.spec.import_anew(self._sources)
+
     async def set_up(self) -> None:
         """On the first worker only."""
-        await self.outsider.strategy.setup()
-        if feed := self.outsider.strategy.feed():
+        with self.outsider.entered():
+            await self.outsider.strategy.setup()
+            has_feed = self.outsider.strategy.feed() is not None
+        if has_feed:
             node = LoadNode(self, CONSUMER, connections=1)
+            with node.entered():
+                feed = node.strategy.feed()
+            assert feed
             self.consumer = Consumer(feed, node, self.addresses.postgres, self.clock, self.recorder)
             await self.consumer.start()
 
     async def start_nodes(self) -> None:
-        self.nodes += [
-            LoadNode(self, number) for number in range(self.index, self.workload.nodes, self.workload.workers)
-        ]
+        for number in range(self.index, self.workload.nodes, self.workload.workers):
+            self.nodes.append(LoadNode(self, number))
+            await asyncio.sleep(0)  # importing may take a while
         await asyncio.gather(*(node.start() for node in self.nodes))
+        outsider = self.outsider  # built now, and not in the midst of the load
         if self.workload.mix.external_write:
-            await self.outsider.primary.fill()
+            await outsider.primary.fill()
+        await self._import_for_successors()
+
+    async def _import_for_successors(self) -> None:
+        """Importing under load would hold up the other nodes."""
+        workload, deadline = self.workload, monotonic_ns() + _SECONDS_FOR_SPARES * 10**9
+        crashes = sum(len(fault.starts(workload.duration)) for fault in workload.faults if fault.kind == "node_crash")
+        while len(self._spare_modules) < crashes * len(self.nodes) / workload.nodes and monotonic_ns() < deadline:
+            self._spare_modules.append(self.spec.import_anew(self._sources))
+            await asyncio.sleep(0)
 
     def add_user(self) -> None:
         """Locust has spawned a user."""
@@ -97,7 +119,7 @@ class Generator:
         before = self._counts()
         health = await measuring
         counts = {name: count - before[name] for name, count in self._counts().items()}
-        return health | counts | {"pending_timers": sum(len(node.timers) for node in self.nodes)}
+        return health | counts | {"pending_timers": sum(len(node.tasks.pending) for node in self._running)}
 
     async def finish_operations(self) -> list[str]:
         """Wait for operations in flight, and return what makes the history incomplete."""
@@ -120,29 +142,37 @@ class Generator:
         began = monotonic_ns()
         while monotonic_ns() - began < DRAIN_SECONDS * 1e9 and not self._drained(began):
             await asyncio.sleep(0.01)
-        return {"drained": self._drained(began)} | await self.hand_in()
+        drained, heard_all = self._drained(began), not self.consumer or self.consumer.heard_all_since(began)
+        if self.consumer:
+            self.consumer.stop_delivering()
+        for node in self._running:
+            node.tasks.report_errors()
+        return {"drained": drained, "feed_heard_all": heard_all} | await self.hand_in()
 
     async def hand_in(self) -> dict[str, Any]:
         self._send("records", self.recorder.take())
         return {
             "errors": list(self.recorder.errors.values()),
             "firings": [asdict(firing) for firing in self.faults.fired],
-            "own_connection": any(node.left_seam for node in self.nodes),
+            "own_connection": self.recorder.left_seam,
+            "code_files": self._sources.digests,
+            "foreign_files": sorted(self._sources.foreign),
             "stalled_ns": self.recorder.stalled_ns,
             "used_cache": self.recorder.commands > 0,
         }
 
-    async def replay_serially(self) -> dict[str, Any] | None:
-        cause.set(NOBODY)
-        for node in self.nodes:
-            node.cancel_background()
-        replay = asyncio.create_task(serial.replay(self.spec, self.workload, self.layout.name, self.addresses))
-        await asyncio.wait([replay], timeout=5)
-        # If it fails, the run's own errors say what is wrong with the strategy.
-        return replay.result() if replay.done() and not replay.exception() else None
+    async def replay_serially(self) -> dict[str, Any]:
+        for node in self._running:
+            node.tasks.end()
+        return await serial.replay(self.spec, self.workload, self.layout.name, self.addresses)
+
+    @property
+    def _running(self) -> list[LoadNode]:
+        return [*self.nodes, self.consumer.node] if self.consumer else self.nodes
 
     def _drained(self, since_ns: int) -> bool:
-        return not any(node.timers for node in self.nodes) and (not self.consumer or self.consumer.idle_since(since_ns))
+        feed_is_idle = not self.consumer or self.consumer.idle_since(since_ns)
+        return feed_is_idle and not any(node.tasks.pending for node in self._running)
 
     def _counts(self) -> dict[str, int]:
         polls = self.consumer.feed.source.queries if self.consumer else 0

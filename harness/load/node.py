@@ -13,14 +13,17 @@ from harness.config import Delay
 from harness.layout import subject_of
 from harness.load.recorder import Recorder
 from harness.records import LOAD, LOST_TIMER, NONE
+from harness.seam.causes import Cause, cause
 from harness.seam.commands import CHANGE_NOTHING
-from harness.seam.node import CacheFault, Cause, Connections, Job, Node, cause
+from harness.seam.node import CacheFault, Connections, Job, Node
 from harness.seam.operations import Write
 from harness.seam.wire import Command
 from harness.units import nanoseconds
 
 if TYPE_CHECKING:
     from harness.load.generator import Generator
+
+OUTSIDER, CONSUMER = -2, -3  # in the place of a node's number
 
 
 class NodeDead(asyncio.CancelledError):
@@ -53,19 +56,22 @@ class LoadNode(Node):
         self._undisturbed = not workload.delays.cache.share and not workload.faults
         size, multiplexed = connections or workload.db_connections, workload.cache_client == "multiplexed"
         links = Connections(generator.addresses, layout.name, size, multiplexed)
-        super().__init__(generator.spec, workload, layout, links, seed)
+        super().__init__(generator.spec, workload, layout, links, seed, generator.fresh_modules())
+        self.tasks.on_lost = self._note_lost
 
     async def start(self) -> None:
         await self.connections.open()
-        await self.strategy.start()
+        with self.entered():
+            await self.strategy.start()
 
     def keep_polling(self) -> None:
         if interval := self.strategy.poll_interval:
-            self.spawn(self._poll, [interval])
+            with self.entered():
+                self.spawn(self._poll, [interval])
 
     async def die(self) -> None:
         self.dead, self._undisturbed = True, False
-        self.cancel_background()
+        self.tasks.end()
         await asyncio.sleep(0)  # the cancellations land before the connections go
         await self.connections.close()
 
@@ -127,16 +133,16 @@ class LoadNode(Node):
     async def sleep(self, delay: timedelta) -> None:
         await self._clock.sleep(nanoseconds(delay))
 
-    async def after(self, delay: timedelta, function: Job, args: Sequence[Any]) -> None:
-        try:
-            await super().after(delay, function, args)
-        except asyncio.CancelledError:
-            if self.dead and isinstance(write := cause.get(), Write):
-                for group in write.groups:
-                    self._recorder.call(LOST_TIMER, write, self.number, subject_of(group.key), monotonic_ns(), NONE)
-            raise
+    def leave_seam(self) -> str:
+        self._recorder.left_seam |= self.number != OUTSIDER  # that one only sets up
+        return super().leave_seam()
 
-    def background_failed(self, error: Exception) -> None:
+    def _note_lost(self, reason: Cause) -> None:
+        if self.dead and isinstance(reason, Write):
+            for group in reason.groups:
+                self._recorder.call(LOST_TIMER, reason, self.number, subject_of(group.key), monotonic_ns(), NONE)
+
+    def background_failed(self, error: BaseException) -> None:
         self._recorder.error("background work", error)
 
     async def _poll(self, interval: timedelta) -> None:

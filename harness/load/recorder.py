@@ -12,9 +12,10 @@ from redis.exceptions import NoScriptError, OutOfMemoryError
 
 from harness import values
 from harness.layout import Layout, as_text, subject_of
-from harness.records import APPLIED, CACHE, FAILED, NONE, READER, REFUSED, pack_call
+from harness.records import APPLIED, CACHE, FAILED, NONE, READER, REFUSED, UNCLEAR, pack_call
+from harness.seam.causes import Cause
 from harness.seam.commands import CHANGE_NOTHING, DELETES, SCRIPTS, keys_of, without_transaction
-from harness.seam.node import Cause, Injected
+from harness.seam.node import Injected
 from harness.seam.wire import Command
 from harness.servers.addresses import redact
 
@@ -28,6 +29,7 @@ class Recorder:
         self.operations = bytearray()
         self.calls = bytearray()
         self.commands = self.queries = self.stalled_ns = 0
+        self.left_seam = False
         self.errors: dict[tuple[Any, ...], dict[str, Any]] = {}
 
     def take(self) -> dict[str, bytes]:
@@ -57,8 +59,10 @@ class Recorder:
             result = APPLIED
             if replies is None or isinstance(reply, Exception):
                 result = FAILED
-            elif (reply is None and name == "SET") or (reply == 0 and (name in SCRIPTS or name == "SETNX")):
+            elif (reply is None and name == "SET" and "GET" not in command[3:]) or (reply == 0 and name == "SETNX"):
                 result = REFUSED
+            elif name in SCRIPTS and not reply:
+                result = UNCLEAR
             if isinstance(reply, NoScriptError):
                 continue  # the script follows in full
             stamp = None if name in DELETES else next(filter(None, map(values.find, reversed(command[-6:]))), None)
@@ -73,6 +77,9 @@ class Recorder:
                     if other != NONE and not (stamp and other == subject):
                         self.call(CACHE, by, node, other, sent_ns, NONE, NONE, name, _digest(key), result)
 
+    def is_injected(self, error: BaseException) -> bool:
+        return isinstance(error, Injected) or (self._memory_is_limited and isinstance(error, OutOfMemoryError))
+
     def error(self, during: str, error: BaseException) -> None:
         """Count it, and keep the traceback of the first of its kind."""
         kind = (during, type(error), *[line for _, line in traceback.walk_tb(error.__traceback__)][-3:])
@@ -85,8 +92,7 @@ class Recorder:
                 "during": during,
                 "message": redact(what)[:500],
                 "traceback": redact("".join(traceback.format_list(frames[:8]))),
-                "injected": isinstance(error, Injected)
-                or (self._memory_is_limited and isinstance(error, OutOfMemoryError)),
+                "injected": self.is_injected(error),
                 "timeout": isinstance(error, CancelledError),
                 "count": 0,
             }

@@ -1,7 +1,8 @@
 """Exact figures, from operations made in a fixed order: the calls of a miss, a hit and a write, and a late fill."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -9,12 +10,16 @@ from typing import Any
 from harness.catalog import Spec
 from harness.config import Workload
 from harness.layout import Layout
+from harness.seam.causes import Cause, cause
 from harness.seam.node import Connections, Job, Node
-from harness.seam.operations import LOAD, Read, Write, event_for
+from harness.seam.operations import LOAD, Read, Write, event_for, stamp_of
 from harness.seam.wire import Command
 from harness.servers import keyspace, postgres
 from harness.servers.addresses import Addresses
-from harness.values import find
+
+_SECONDS_FOR_ALL = 8
+_SECONDS_FOR_TASKS = 1.2  # that an operation leaves behind
+_UNSEEN = {"commands": None, "queries": None}
 
 
 class _CountingNode(Node):
@@ -59,59 +64,112 @@ class _CountingNode(Node):
             self.skipped_seconds += 3600
             await self.strategy.poll()
 
-    async def count(self, work: Awaitable[Any]) -> dict[str, int | None]:
-        self.commands = self.queries = 0
-        await work
+    async def complete(self, work: Callable[[], Awaitable[Any]]) -> bool:
+        """Do the work and all that it leaves behind: tasks, timers and jobs. False if some of that does not end."""
+        cause.set(step := Cause())
+        await work()
         self._timers_due.set()
-        while self.timers:
-            await asyncio.wait(self.timers)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SECONDS_FOR_TASKS):
+                while left := self.tasks.started_by(step):
+                    await asyncio.wait(left)
         self._timers_due.clear()
+        return not self.tasks.started_by(step)
+
+    async def count(self, work: Callable[[], Awaitable[Any]], jobs_too: bool = False) -> dict[str, Any]:
+        self.commands = self.queries = 0
+        if not await self.complete(work):
+            return _UNSEEN
+        if jobs_too:
+            await self.run_jobs()
         return {"commands": None if self.left_seam else self.commands, "queries": self.queries}
 
 
-async def replay(spec: Spec, workload: Workload, name: str, addresses: Addresses) -> dict[str, Any]:
+class _Replay:
     """It has a schema and keys of its own, which are removed with the run's."""
-    workload = workload.model_copy(update={"keys": 3, "categories": 1, "ttl": timedelta(minutes=1)})
-    layout = Layout(f"{name}_serial", workload)
-    connections = Connections(replace(addresses, replica=""), layout.name, 2)
-    connection = await connections.primary.acquire()
-    await postgres.create_schema(connection, layout)
-    connections.primary.release(connection)
-    node = _CountingNode(spec, workload, layout, connections, "serial")
-    try:
-        await node.strategy.setup()
-        await node.strategy.start()
-        async with keyspace.client(addresses.redis, name) as redis:
-            await _costs(node, redis, product=0)  # loads the strategy's scripts into Redis
-            costs = await _costs(node, redis, product=1)
-        return costs | {"late_fill_sticks": await _late_fill_sticks(node, product=2)}
-    finally:
-        node.cancel_background()
-        await connections.close()
+
+    def __init__(self, spec: Spec, workload: Workload, name: str, addresses: Addresses, redis: Any) -> None:
+        self._spec, self._addresses, self._redis = spec, replace(addresses, replica=""), redis
+        self._workload = workload.model_copy(update={"keys": 3, "categories": 1, "ttl": timedelta(minutes=1)})
+        self._layout = Layout(f"{name}_serial", self._workload)
+        self.figures: dict[str, Any] = dict.fromkeys(("miss", "hit", "write"), _UNSEEN)
+        self.figures |= dict.fromkeys(("entry_bytes", "late_fill_sticks", "shares_memory"))
+
+    async def run(self) -> None:
+        connection = await postgres.connect(self._addresses.postgres, self._layout.name)
+        await postgres.create_schema(connection, self._layout)
+        await connection.close()
+        self.figures["shares_memory"] = await self._shares_memory()
+        async with self._node() as node:
+            await self._costs(node, product=0)  # loads the strategy's scripts into Redis
+            self.figures |= await self._costs(node, product=1)
+            self.figures["late_fill_sticks"] = await _late_fill_sticks(node, product=2)
+
+    @contextlib.asynccontextmanager
+    async def _node(self, is_first: bool = False) -> AsyncIterator[_CountingNode]:
+        connections = Connections(self._addresses, self._layout.name, 2)
+        node = _CountingNode(self._spec, self._workload, self._layout, connections, "serial")
+        try:
+            with node.entered():
+                if is_first:
+                    await node.strategy.setup()
+                await node.strategy.start()
+                yield node
+        finally:
+            node.tasks.end()
+            await connections.close()
+
+    async def _shares_memory(self) -> bool | None:
+        """Once a node that read a product is gone, and Redis is as before, a new node has to ask the database."""
+        async with self._node(is_first=True) as node:
+            own = await keyspace.scan(self._redis, f"*{self._layout.name}*")
+            before = {key: await self._redis.dump(key) for key in own}
+            await node.complete(lambda: node.read(0))
+        await keyspace.remove(self._redis, self._addresses.keys_of_run(self._layout.name))
+        for key, content in before.items():
+            if content:
+                await self._redis.restore(key, 0, content, replace=True)
+        async with self._node() as node:
+            await node.complete(lambda: node.read(0))
+        if node.queries:
+            return False
+        return None if node.left_seam and not self._addresses.private else True  # its keys may lie beyond our reach
+
+    async def _costs(self, node: _CountingNode, product: int) -> dict[str, Any]:
+        miss, hit = [await node.count(lambda: node.read(product)) for _ in range(2)]
+        keys = await keyspace.scan(self._redis, f"*{node.layout.prefix}*product:{product}*")
+        size = sum([await self._redis.memory_usage(key, samples=0) or 0 for key in keys])
+        is_kept_elsewhere = not keys and (hit["queries"] != miss["queries"] or node.commands or node.left_seam)
+        write = await node.count(lambda: node.write(product), jobs_too=True)
+        return {"miss": miss, "hit": hit, "entry_bytes": None if is_kept_elsewhere else size, "write": write}
 
 
-async def _costs(node: _CountingNode, redis: Any, product: int) -> dict[str, Any]:
-    costs: dict[str, Any] = {"miss": await node.count(node.read(product)), "hit": await node.count(node.read(product))}
-    keys = await keyspace.scan(redis, f"*{node.layout.prefix}*product:{product}*")
-    sizes = [await redis.memory_usage(key, samples=0) or 0 for key in keys]
-
-    async def write_and_follow_up() -> None:
-        await node.write(product)
-        await node.run_jobs()
-
-    return costs | {"entry_bytes": sum(sizes), "write": await node.count(write_and_follow_up())}
+async def replay(spec: Spec, workload: Workload, name: str, addresses: Addresses) -> dict[str, Any]:
+    """What it does not get to stays null. The run's own errors say what is wrong with a strategy that fails here."""
+    async with keyspace.client(addresses.redis, name) as redis:
+        serial = _Replay(spec, workload, name, addresses, redis)
+        with contextlib.suppress(Exception, SystemExit):
+            async with asyncio.timeout(_SECONDS_FOR_ALL):
+                await serial.run()
+    return serial.figures
 
 
-async def _late_fill_sticks(node: _CountingNode, product: int) -> int:
+async def _late_fill_sticks(node: _CountingNode, product: int) -> int | None:
     """Force the classic race: a load's answer comes only after a whole write, and before its delayed work."""
-    node.answers.clear()
-    node.loaded_once.clear()
-    reader = asyncio.create_task(node.read(product))
-    await node.loaded_once.wait()
-    writer = asyncio.create_task(node.write(product))
-    await asyncio.wait([writer], timeout=1)  # it may be waiting for the reader's lock
-    node.answers.set()
-    await node.count(asyncio.gather(reader, writer))
+
+    async def race() -> None:
+        node.answers.clear()
+        node.loaded_once.clear()
+        reader = asyncio.create_task(node.read(product))
+        await asyncio.wait_for(node.loaded_once.wait(), 2)
+        writer = asyncio.create_task(node.write(product))
+        await asyncio.wait([writer], timeout=1)  # it may be waiting for the reader's lock
+        await asyncio.sleep(0.005)  # for a delete that it did not await
+        node.answers.set()
+        await asyncio.gather(reader, writer)
+
+    if not await node.complete(race):
+        return None
     await node.run_jobs()
-    stamp = find(await node.read(product))
-    return int(not stamp or stamp[1] == 1)
+    stamp = stamp_of(await node.read(product), product)
+    return int(stamp[1] == 1) if stamp else None

@@ -27,8 +27,9 @@ from harness.records import (
     WRITE,
     pack_operation,
 )
-from harness.seam.node import Injected, cause
+from harness.seam.causes import cause
 from harness.seam.operations import Read, Write, stamp_of
+from harness.seam.tasks import owner
 from harness.servers import postgres
 from harness.units import nanoseconds
 
@@ -115,6 +116,7 @@ class Users:
     async def _read(self, user: User, node: LoadNode, kind: int, item: int, due: int, start: int, lag: int) -> int:
         query = Read(node, item, user.number, user.session)
         cause.set(query)
+        node.enter()
         user.node, user.start_ns = node, start
         version = write_id = page = NONE
         try:
@@ -126,7 +128,7 @@ class Users:
                 outcome = DAMAGED
         except BaseException as error:
             end, outcome = monotonic_ns(), self._failed(user, kind, error)
-        user.node = None
+        user.node, query.over = None, True
         if user.interrupted:
             outcome, version, write_id = self._resume(user), NONE, NONE
         if item < 0:
@@ -144,6 +146,7 @@ class Users:
             node = self._generator.outsider
         change = Write(node, product, next(self._write_ids), user.number, user.session)
         cause.set(change)
+        node.enter()
         user.node, user.start_ns = node, start
         try:
             await (node.strategy.write(change) if kind == WRITE else change.commit())
@@ -155,6 +158,7 @@ class Users:
         if user.interrupted:
             outcome = self._resume(user)
         if change.in_doubt:
+            owner.set(None)  # settling must outlive the node
             task = asyncio.create_task(self._settle(change, node, kind, outcome, due, start, end, lag))
             self.settling.add(task)
             task.add_done_callback(self.settling.discard)
@@ -192,7 +196,7 @@ class Users:
             raise error
         if user.interrupted != CRASHED:
             self._recorder.error(OPS[kind], error)
-        return FAULT if isinstance(error, Injected) else ERROR
+        return FAULT if self._recorder.is_injected(error) else ERROR
 
     @staticmethod
     def _resume(user: User) -> int:

@@ -66,8 +66,8 @@ class Actor:
     def begin(self, work: Any) -> None:
         context = copy_context()
         context.run(acting.set, self)
-        self.task = asyncio.get_running_loop().create_task(work, context=context)
-        self.task.add_done_callback(lambda _: work.close())
+        context.run(self.node.enter)
+        self.task = self.node.tasks.start(work, context=context)
 
 
 acting: ContextVar[Actor | None] = ContextVar("acting", default=None)
@@ -150,5 +150,5 @@ class HeldNode(Node):
     def spawn(self, function: Job, args: Sequence[Any]) -> None:
         self.world.add_background("task", self, self.attempt(function, args))
 
-    def background_failed(self, error: Exception) -> None:
+    def background_failed(self, error: BaseException) -> None:
         self.world.stage.note_error(error)

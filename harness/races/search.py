@@ -83,7 +83,7 @@ async def explore(
         stage.limits.add(str(reason))
     except TimeoutError:
         stage.limits.add("a step waited for a lock or an event that never came")
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         stage.note_error(error)
     finding.limits = sorted(stage.limits)
     search.conclude()

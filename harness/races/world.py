@@ -187,7 +187,8 @@ class World:
     async def _node(self, name: str) -> HeldNode:
         if name not in self._nodes:
             self._nodes[name] = HeldNode(self, name)
-            await self._nodes[name].strategy.start()
+            with self._nodes[name].entered():
+                await self._nodes[name].strategy.start()
         return self._nodes[name]
 
     def _add(self, actor: Actor, work: Any) -> Actor:
@@ -252,7 +253,7 @@ class World:
                 await (node.strategy.write(change) if role.op == WRITE else change.commit())
                 change.check_committed()
                 ending = "returns"
-        except (Exception, asyncio.CancelledError) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
             self.stage.note_error(error)
             row["outcome"], ending = (CRASHED, "") if node.dead else (ERROR, "raises")
         change.over = True
@@ -266,7 +267,7 @@ class World:
             await node.strategy.on_changes(self._events[:1])
         except Injected:
             return  # it comes again
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self.stage.note_error(error)
         del self._events[0]
 
@@ -279,7 +280,7 @@ class World:
         except Injected:
             self._failed_polls += 1
             self._poll_wanted = self._poll_outlasted_by
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self.stage.note_error(error)
         self._poll_outlasted_by = frozenset()
         node.seen.clear()  # a poll keeps nothing in memory
@@ -372,6 +373,7 @@ class World:
 
     def _kill(self, node: HeldNode) -> None:
         node.dead = True
+        node.tasks.end()
         for actor in self._actors.values():
             if actor.node is node and actor.task:
                 actor.task.cancel()

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from harness import units
 from harness.report import compare, scales, words
 from harness.report.canvas import Canvas, Pen
 from harness.report.columns import OLDEST, Column
@@ -125,10 +124,9 @@ def _since_write(drawn: Drawn) -> Iterator[Canvas]:
 def _pooled_bins(group: Group) -> list[tuple[float, float, int]]:
     """The middle in ms, the stale rate and the reads of each bin that had reads, over all repeats."""
     counts: dict[float, tuple[int, int]] = {}
-    for run in group.valid_runs:
-        curve = run["curves"]["since_write"]
-        ends = curve["up_to_ms"]
-        for start, end, reads, stale in zip([ends[0] / 3, *ends], ends, curve["reads"], curve["stale"], strict=False):
+    for curve in (run.curves.since_write for run in group.valid_runs if run.curves):
+        ends = curve.up_to_ms
+        for start, end, reads, stale in zip([ends[0] / 3, *ends], ends, curve.reads, curve.stale, strict=False):
             before = counts.get(middle := math.sqrt(start * end), (0, 0))
             counts[middle] = (before[0] + reads, before[1] + stale)
     return [(ms, stale / reads, reads) for ms, (reads, stale) in sorted(counts.items()) if reads]
@@ -147,16 +145,16 @@ def _percentiles(drawn: Drawn) -> Iterator[Canvas]:
 
 
 def _over_time(drawn: Drawn) -> Iterator[Canvas]:
-    curves = {pen: group.valid_runs[0]["curves"] for pen, group in drawn.items()}
-    seconds = units.parse_duration(next(iter(drawn.values())).first["settings"]["duration"]).total_seconds()
+    curves = {pen: found for pen, group in drawn.items() if (found := group.valid_runs[0].curves)}
+    seconds = next(iter(drawn.values())).first.settings.duration.total_seconds()
     x = scales.linear("time in the measured window", seconds, lambda value: f"{words.number(value)} s")
 
     def series(name: str) -> dict[Pen, Points]:
-        over_time = {pen: each["over_time"] for pen, each in curves.items()}
-        return {pen: list(zip(each["seconds"], each[name], strict=True)) for pen, each in over_time.items()}
+        over_time = {pen: each.over_time for pen, each in curves.items()}
+        return {pen: list(zip(each.seconds, getattr(each, name), strict=True)) for pen, each in over_time.items()}
 
     # The series counts keys under the run's prefix, so it is a false 0 where the run's total is not observed.
-    memory = {pen: each["memory"] for pen, each in curves.items() if drawn[pen].values(compare.MEMORY.path)}
+    memory = {pen: each.memory for pen, each in curves.items() if drawn[pen].values(compare.MEMORY.path)}
     for title, show, lines in (
         (STALENESS.label, words.percent, series("stale_rate")),
         ("operations/s", words.number, series("ops_per_second")),
@@ -186,10 +184,10 @@ def _fault_spans(groups: Iterable[Group]) -> dict[str, list[tuple[float, float]]
     """When each kind of fault was on in any of the runs that are drawn over time."""
     found: dict[str, list[tuple[float, float]]] = {}
     for kind, start, end in sorted(
-        (review["kind"], firing["start_s"], firing["end_s"])
+        (review.kind, firing.start_s, firing.end_s)
         for group in groups
-        for review in group.valid_runs[0]["faults"]
-        for firing in review["firings"]
+        for review in group.valid_runs[0].faults
+        for firing in review.firings
     ):
         spans = found.setdefault(kind, [])
         if spans and start <= spans[-1][1] + 0.01:

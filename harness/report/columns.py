@@ -13,7 +13,7 @@ from harness.report.words import milliseconds, number, percent, size
 class Column:
     label: str
     path: str
-    show: Callable[[float | None], str]
+    show: words.Show
     pool: Callable[[Group, str], float | None] = Group.typical
 
     @classmethod
@@ -22,6 +22,12 @@ class Column:
 
     def value(self, group: Group) -> float | None:
         return self.pool(group, self.path)
+
+    def text(self, group: Group) -> str:
+        if self.path == "stale.age_ms.max":
+            return group.oldest
+        cut_short = self.path.startswith("feed.lag_ms") and group.total("feed.waiting")
+        return f"at least {self.show(self.value(group))}" if cut_short else self.show(self.value(group))
 
     def interval(self, group: Group) -> str:
         bounds = group.interval(self.path) if self.pool is Group.typical else None

@@ -8,21 +8,24 @@ from functools import cached_property
 from statistics import fmean, median, variance
 from typing import Any
 
+from pydantic_core import to_jsonable_python
 from scipy.special import stdtr, stdtrit
 
+from harness import sources
 from harness.report import words
-from harness.store.folder import Summary
-from harness.thresholds import figure
+from harness.results.summary import PromiseVerdict, Summary, ThresholdVerdict
 from harness.verify.interval import stale_rate_interval
 
 ALPHA = 0.01  # one-sided
+MAX_TIMEOUT_SHARE = 0.01
+_WORST_FIRST = ["broken", "unproven", "not applicable", "held"]
 
 
 @dataclass(frozen=True)
 class Metric:
     label: str
     path: str
-    show: Callable[[float | None], str]
+    show: words.Show
     least_ratio: float  # a smaller change is no difference, however certain
     least_step: float  # nor is one below this, in the figure's unit
     gross_ratio: float  # with a single run a side there is no test, and only this much counts
@@ -56,11 +59,15 @@ class Group:
         return self.runs[0]
 
     @cached_property
+    def settings(self) -> str:
+        return self.first.settings.model_dump_json()
+
+    @cached_property
     def valid_runs(self) -> list[Summary]:
-        return [run for run in self.runs if run["valid"]]
+        return [run for run in self.runs if run.valid]
 
     def values(self, path: str) -> list[float]:
-        return [value for run in self.valid_runs if (value := figure(run, path)) is not None]
+        return [value for run in self.valid_runs if (value := run.figure(path)) is not None]
 
     def total(self, path: str) -> float | None:
         return sum(values) if (values := self.values(path)) else None
@@ -76,7 +83,7 @@ class Group:
             return sum(self.values("stale.reads")) / sum(self.values("ops.reads"))
         return median(values)
 
-    def interval(self, path: str) -> list[float] | None:
+    def interval(self, path: str) -> tuple[float, float] | None:
         """95%: for the stale rate from the pooled episodes, for the rest from two or more repeats."""
         values = self.values(path)
         if path == STALENESS.path and values:
@@ -85,13 +92,34 @@ class Group:
                 for each in ("stale.reads", "stale.episode_squares", "ops.reads", "ops.writes")
             )
             # Runs on one seed meet the same operations and stalls, so together they count as one.
-            copies = -(-len(self.valid_runs) // len({run["seed"] for run in self.valid_runs}))
+            copies = -(-len(self.valid_runs) // len({run.seed for run in self.valid_runs}))
             largest = int(max(self.values("stale.largest_episode")))
             return stale_rate_interval(stale, squares * copies, largest * copies, reads, writes // copies)
         if len(values) < 2:
             return None
         half = float(stdtrit(len(values) - 1, 0.975)) * math.sqrt(variance(values) / len(values))
-        return [max(0, fmean(values) - half), fmean(values) + half]
+        return max(0, fmean(values) - half), fmean(values) + half
+
+    @property
+    def oldest(self) -> str:
+        """The greatest age of a stale read, in words."""
+        age = self.most("stale.age_ms.max")
+        runs = [run for run in self.valid_runs if run.figure("stale.age_ms.max") == age]
+        return words.age(age, any(run.figure("stale.age_cut_short") for run in runs))
+
+    @property
+    def promises(self) -> dict[str, PromiseVerdict]:
+        """Each promise, with its worst outcome over the valid repeats."""
+        verdicts = [promise for run in self.valid_runs for promise in run.promises]
+        worst_first = sorted(verdicts, key=lambda promise: _WORST_FIRST.index(promise.status))
+        return {each.text: next(worst for worst in worst_first if worst.text == each.text) for each in verdicts}
+
+    @property
+    def thresholds(self) -> dict[str, list[ThresholdVerdict]]:
+        found: dict[str, list[ThresholdVerdict]] = {}
+        for threshold in (threshold for run in self.valid_runs for threshold in run.thresholds):
+            found.setdefault(f"{threshold.figure} {threshold.rule}", []).append(threshold)
+        return found
 
     @property
     def breaches(self) -> list[str]:
@@ -99,7 +127,7 @@ class Group:
 
     @property
     def problems(self) -> list[str]:
-        return list(dict.fromkeys(problem for run in self.runs for problem in run["problems"]))
+        return list(dict.fromkeys(problem for run in self.runs for problem in run.problems))
 
 
 @dataclass(eq=False)
@@ -115,20 +143,31 @@ class Table:
 
 
 def raised(run: Summary) -> int:
-    return sum(error["count"] for error in run["errors"] if not error["injected"] and not error["timeout"])
+    return sum(error.count for error in run.errors if not error.injected and not error.timeout)
+
+
+def allows_timeouts(run: Summary) -> bool:
+    """A workload that puts a limit of its own on them."""
+    return any(each.figure in ("ops.timeouts", "ops.errors", "ops.error_rate") for each in run.thresholds)
+
+
+def _timeout_share(run: Summary) -> float:
+    ops = run.figures and run.figures.ops
+    return ops.timeouts / max(1, ops.reads + ops.writes + ops.errors) if ops else 0
 
 
 def breaches(run: Summary) -> list[str]:
     """What a run broke: promises, thresholds, and the unspoken promise to return the right value."""
-    found = [f"broke its promise: {each['text']}" for each in run["promises"] if each["status"] == "broken"]
-    if run["promises"] and (count := raised(run)):
+    found = [f"broke its promise: {each.text}" for each in run.promises if each.status == "broken"]
+    if run.promises and (count := raised(run)):
         found.append(f"raised {count:,} errors that nothing injected, so its promise is unproven")
-    if wrong := run["violations"]["wrong_value"]:
+    if (run.promises or run.thresholds) and _timeout_share(run) > MAX_TIMEOUT_SHARE and not allows_timeouts(run):
+        found.append(f"let {words.percent(_timeout_share(run))} of the operations time out, so the rest prove little")
+    if wrong := run.figure("violations.wrong_value"):
         found.append(f"returned {wrong:,} wrong values")
-    for each in run["thresholds"]:
-        if not each["held"]:
-            value = "was not observed" if each["value"] is None else f"is {each['value']:.6g}"
-            found.append(f"broke a threshold: {each['figure']} {value}, and must be {each['rule']}")
+    for each in run.thresholds:
+        if not each.held:
+            found.append(f"broke a threshold: {each.figure} is {words.threshold_value(each)}, and must be {each.rule}")
     return found
 
 
@@ -170,11 +209,28 @@ def beats(group: Group, other: Group) -> bool:
     return not any(map(looks_worse, METRICS)) and any(worse(other, group, metric, _FINE_STEP) for metric in METRICS)
 
 
-def _split(runs: Iterable[Summary], *keys: str) -> list[list[Summary]]:
+def split(runs: Iterable[Summary], key: Callable[[Summary], object]) -> list[list[Summary]]:
     parts: dict[str, list[Summary]] = {}
     for run in runs:
-        parts.setdefault(json.dumps([run[key] for key in keys], sort_keys=True), []).append(run)
+        parts.setdefault(json.dumps(to_jsonable_python(key(run)), sort_keys=True), []).append(run)
     return list(parts.values())
+
+
+def _by_code(runs: Sequence[Summary]) -> list[list[Summary]]:
+    """A repeat may reach a module that another did not import, and is the same code for all that."""
+
+    def same(run: Summary, other: Summary) -> bool:
+        if run.code_files.keys() == other.code_files.keys() or not (run.code_files and other.code_files):
+            return run.code == other.code
+        return not sources.differing(run.code_files, other.code_files)
+
+    parts: list[list[Summary]] = []
+    for run in runs:
+        if part := next((part for part in parts if all(same(run, other) for other in part)), None):
+            part.append(run)
+        else:
+            parts.append([run])
+    return parts
 
 
 def _numbered(things: Sequence[Any], attribute: str) -> None:
@@ -187,13 +243,12 @@ def _numbered(things: Sequence[Any], attribute: str) -> None:
 
 def tables(runs: Sequence[Summary]) -> list[Table]:
     result = []
-    for same_traffic in _split(sorted(runs, key=lambda run: run["repeat"]), "workload", "settings"):
+    for same_traffic in split(sorted(runs, key=lambda run: run.repeat), lambda run: (run.workload, run.settings)):
         first = same_traffic[0]
-        swept = [
-            f"{key}={value}" for key, value in first["sweep"].items() if not key.startswith(("strategies.", "seed"))
-        ]
-        groups = [Group(_distinct(part)) for part in _split(same_traffic, "strategy", "code", "options")]
-        table = Table(" ".join([first["workload"], *swept]), groups)
+        swept = [f"{key}={value}" for key, value in first.sweep.items() if not key.startswith(("strategies.", "seed"))]
+        namesakes = split(same_traffic, lambda run: (run.strategy, run.options))
+        groups = [Group(_distinct(part)) for alike in namesakes for part in _by_code(alike)]
+        table = Table(" ".join([first.workload, *swept]), groups)
         for group in groups:
             group.label = _label(group, groups)
         _numbered(groups, "label")
@@ -207,16 +262,16 @@ def tables(runs: Sequence[Summary]) -> list[Table]:
 
 def _distinct(runs: list[Summary]) -> list[Summary]:
     """A copy of a run is not a repeat."""
-    return [copies[0] for copies in _split(runs, "started", "seed", "sweep", "ops", "latency_ms")]
+    return [copies[0] for copies in split(runs, lambda run: (run.started, run.seed, run.sweep, run.figures))]
 
 
 def _label(group: Group, groups: Sequence[Group]) -> str:
     """The strategy, and the options in which it differs from its namesakes."""
-    name = group.first["strategy"]
-    namesakes = [other.first["options"] for other in groups if other.first["strategy"] == name]
+    name = group.first.strategy
+    namesakes = [other.first.options for other in groups if other.first.strategy == name]
     differing = [
         f"{key}={value}"
-        for owner, options in group.first["options"].items()
+        for owner, options in group.first.options.items()
         for key, value in options.items()
         if any(other.get(owner, options).get(key) != value for other in namesakes)
     ]
@@ -225,8 +280,8 @@ def _label(group: Group, groups: Sequence[Group]) -> str:
 
 def warnings(runs: Sequence[Summary]) -> list[str]:
     found = []
-    if len(_split(runs, "machine")) > 1:
+    if len(split(runs, lambda run: run.machine)) > 1:
         found.append("These runs come from different machines, so their latency and throughput do not compare.")
-    if len(_split([run for run in runs if run["valid"]], "versions")) > 1:
+    if len(split([run for run in runs if run.valid], lambda run: run.versions)) > 1:
         found.append("These runs used different versions of the servers or libraries.")
     return found

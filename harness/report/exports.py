@@ -7,32 +7,43 @@ from xml.etree import ElementTree
 
 from harness.errors import Exit
 from harness.report import compare
-from harness.report.gate import Verdict
-from harness.store.folder import Summary
+from harness.report.gate import Check, Outcome, Verdict
+from harness.results.summary import Summary
 
 _HEADLINES = {Exit.FINE: "passed", Exit.BROKEN: "failed", Exit.INVALID: "failed: a run is invalid"}
 _UNITS = {"stale": "fraction", "ops": "fraction", "latency_ms": "ms", "load": "queries/op", "memory": "bytes"}
 
 
 def text(verdict: Verdict) -> str:
-    failed = [check for check in verdict.checks if not check.passed]
+    held, unjudged, failed = _sorted(verdict)
     lines = [f"Warning: {warning}" for warning in verdict.warnings]
-    lines += [f"{'INVALID' if c.code == Exit.INVALID else 'FAILED'}: {c.subject}: {c.name}: {c.detail}" for c in failed]
-    count = f"{len(verdict.checks) - len(failed)} of {len(verdict.checks)} checks hold"
-    return "\n".join([*lines, f"The gate {_HEADLINES[verdict.code]} ({count})."])
+    lines += [f"Not judged: {check.subject}: {check.name}: {check.detail}" for check in unjudged]
+    lines += [f"{check.outcome.value}: {check.subject}: {check.name}: {check.detail}" for check in failed]
+    count = f"{len(held)} of {len(held) + len(failed)} checks hold"
+    rest = f", and {len(unjudged)} more could not be judged" if unjudged else ""
+    return "\n".join([*lines, f"The gate {_HEADLINES[verdict.code]} ({count}{rest})."])
+
+
+def _sorted(verdict: Verdict) -> tuple[list[Check], list[Check], list[Check]]:
+    """The checks that held, that were not judged, and that failed."""
+    return (
+        [check for check in verdict.checks if check.outcome is Outcome.HELD],
+        [check for check in verdict.checks if check.outcome is Outcome.NOT_JUDGED],
+        [check for check in verdict.checks if check.fails],
+    )
 
 
 def markdown(verdict: Verdict) -> str:
-    def table(passed: bool) -> list[str]:
-        rows = [(c.subject, c.name, c.detail) for c in verdict.checks if c.passed == passed]
-        lines = [f"| {' | '.join(map(_escaped, row))} |" for row in rows]
-        return ["| Run | Check | Result |", "|---|---|---|", *lines, ""] if rows else []
+    def table(checks: list[Check]) -> list[str]:
+        lines = [f"| {' | '.join(map(_escaped, (check.subject, check.name, check.detail)))} |" for check in checks]
+        return ["| Run | Check | Result |", "|---|---|---|", *lines, ""] if checks else []
 
-    lines = [f"### stalebench {_HEADLINES[verdict.code]}", "", *table(passed=False)]
+    held, unjudged, failed = _sorted(verdict)
+    lines = [f"### stalebench {_HEADLINES[verdict.code]}", "", *table(failed)]
     lines += [f"> {_escaped(warning)}\n" for warning in verdict.warnings]
-    return "\n".join(
-        [*lines, "<details><summary>Checks that hold</summary>", "", *table(passed=True), "</details>", ""]
-    )
+    if unjudged:
+        lines += ["Not judged:", "", *table(unjudged)]
+    return "\n".join([*lines, "<details><summary>Checks that hold</summary>", "", *table(held), "</details>", ""])
 
 
 def _escaped(cell: str) -> str:
@@ -46,15 +57,16 @@ def junit(verdict: Verdict) -> str:
     def legal(value: str) -> str:
         return "".join(char if char.isprintable() else " " for char in value)
 
-    failures = sum(not check.passed for check in verdict.checks)
+    _, unjudged, failed = _sorted(verdict)
+    counts = {"tests": len(verdict.checks), "failures": len(failed), "skipped": len(unjudged)}
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
-        root, "testsuite", name="stalebench", tests=str(len(verdict.checks)), failures=str(failures)
+        root, "testsuite", {name: str(count) for name, count in counts.items()}, name="stalebench"
     )
     for check in verdict.checks:
         case = ElementTree.SubElement(suite, "testcase", classname=legal(check.subject), name=legal(check.name))
-        if not check.passed:
-            ElementTree.SubElement(case, "failure", message=legal(check.detail))
+        if check.outcome is not Outcome.HELD:
+            ElementTree.SubElement(case, "failure" if check.fails else "skipped", message=legal(check.detail))
     return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
 
 

@@ -6,20 +6,22 @@ from pathlib import Path
 import pandas as pd
 
 from harness.report import html, words
-from harness.store.folder import Summary
-from harness.thresholds import FIGURES, figure
+from harness.results.figures import FIGURES
+from harness.results.summary import Summary
 
 
 def write(folder: Path, runs: Sequence[Summary]) -> None:
     rows = [
         {
-            "strategy": _as_text(run["strategy"]),
-            "workload": _as_text(run["workload"]),
-            "sweep": _as_text(" ".join(f"{key}={value}" for key, value in run["sweep"].items())),
+            "strategy": _as_text(run.strategy),
+            "workload": _as_text(run.workload),
+            "sweep": _as_text(" ".join(f"{key}={value}" for key, value in run.sweep.items())),
             "options": _as_text(words.options(run)),
-            **{name: run[name] for name in ("repeat", "seed", "valid")},
-            "problems": _as_text("; ".join(run["problems"])),
-            **{path: figure(run, path) for path in sorted(FIGURES)},
+            "repeat": run.repeat,
+            "seed": run.seed,
+            "valid": run.valid,
+            "problems": _as_text("; ".join(run.problems)),
+            **{path: run.figure(path) for path in FIGURES},
         }
         for run in runs
     ]

@@ -21,7 +21,7 @@ def finding(table: Table) -> list[str]:
         caveat = (
             f" ({_names(failed)} also had errors)" if failed and len(clean) > 1 else ", but had errors" * len(failed)
         )
-        bound = max((group.interval(STALENESS.path) or [0, 1]) for group in clean)
+        bound = max((group.interval(STALENESS.path) or (0, 1)) for group in clean)
         sentences.append(f"{_names(clean)} served no stale read{caveat}; the true rate is {words.interval(bound)}.")
     if len(stale) == 1:
         sentences.append(f"{stale[0].label} served {_staleness(stale[0])}.")
@@ -40,8 +40,8 @@ def finding(table: Table) -> list[str]:
 
 
 def _staleness(group: Group) -> str:
-    rate, age = words.percent(group.typical(STALENESS.path)), words.milliseconds(group.most("stale.age_ms.max"))
-    return f"{rate} stale reads, up to {age} old"
+    age = group.oldest if group.oldest.startswith("at least") else f"up to {group.oldest}"
+    return f"{words.percent(group.typical(STALENESS.path))} stale reads, {age} old"
 
 
 def _names(groups: Sequence[Group]) -> str:

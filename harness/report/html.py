@@ -10,7 +10,7 @@ from harness.records import CAUSES
 from harness.report import charts, columns, compare, sweeps, words
 from harness.report.compare import Group, Table
 from harness.report.finding import finding
-from harness.store.folder import Summary
+from harness.results.summary import Summary
 
 # Charts cost time and bytes, and a wide sweep makes hundreds of tables. The later ones keep all their figures.
 CHARTED_TABLES = 10
@@ -52,7 +52,7 @@ def render(runs: Sequence[Summary]) -> str:
         invalid=_remarks(tables, lambda group: group.problems),
         broken=_remarks(tables, lambda group: Group(group.valid_runs).breaches),
         notes=_remarks(tables, _notes),
-        setups=_setups(runs),
+        setups=compare.split(runs, lambda run: (run.machine, run.versions)),
     )
 
 
@@ -77,23 +77,20 @@ def _remarks(tables: Sequence[Table], about: Callable[[Group], Iterable[str]]) -
 
 
 def _notes(group: Group) -> list[str]:
-    errors = [error for run in group.runs for error in run["errors"] if not error["injected"]]
+    errors = [error for run in group.runs for error in run.errors if not error.injected]
     return [
-        *(note for run in group.valid_runs for note in run["notes"]),
-        *(f"an error in {error['during']} that was not injected: {error['message']}" for error in errors),
+        *(note for run in group.valid_runs for note in run.notes),
+        *(f"an error in {error.during} that was not injected: {error.message}" for error in errors),
     ]
 
 
 def _promises(group: Group) -> list[tuple[str, str]]:
     """Each promise and threshold, with its worst outcome over the valid repeats."""
-    order = ["broken", "unproven", "not applicable", "held"]
-    found: dict[str, list[str]] = {}
-    for run in group.valid_runs:
-        for each in run["promises"]:
-            found.setdefault(each["text"], []).append(each["status"])
-        for each in run["thresholds"]:
-            found.setdefault(f"{each['figure']} {each['rule']}", []).append("held" if each["held"] else "broken")
-    return [(text, min(statuses, key=order.index)) for text, statuses in found.items()]
+    thresholds = {name: all(each.held for each in verdicts) for name, verdicts in group.thresholds.items()}
+    return [
+        *((text, promise.status) for text, promise in group.promises.items()),
+        *((name, "held" if held else "broken") for name, held in thresholds.items()),
+    ]
 
 
 def _causes(group: Group) -> list[tuple[float, str]]:
@@ -107,15 +104,7 @@ def _episodes(table: Table) -> list[tuple[Group, Summary]]:
     """For each group, the run that holds its longest episode; the longest of all first."""
 
     def age(run: Summary) -> float:
-        return run["worst"][0]["age_ms"] if run["worst"] else -1
+        return run.worst[0].age_ms if run.worst else -1
 
     found = [(group, max(group.valid_runs, key=age)) for group in table.measured]
-    return sorted((pair for pair in found if pair[1]["worst"]), key=lambda pair: -age(pair[1]))
-
-
-def _setups(runs: Sequence[Summary]) -> list[list[Summary]]:
-    """The runs by machine and versions."""
-    found: dict[str, list[Summary]] = {}
-    for run in runs:
-        found.setdefault(repr([sorted(run[key].items()) for key in ("machine", "versions")]), []).append(run)
-    return list(found.values())
+    return sorted((pair for pair in found if pair[1].worst), key=lambda pair: -age(pair[1]))

@@ -38,9 +38,7 @@ def magnitude(value: str) -> float:
 
 
 def find(tables: Sequence[Table]) -> list[Sweep]:
-    keys = dict.fromkeys(
-        key for table in tables for group in table.groups for run in group.runs for key in run["sweep"]
-    )
+    keys = dict.fromkeys(key for table in tables for group in table.groups for run in group.runs for key in run.sweep)
     found = []
     for key in keys:
         if key.startswith("strategies."):
@@ -51,19 +49,20 @@ def find(tables: Sequence[Table]) -> list[Sweep]:
 
 
 def _value(group: Group, key: str) -> str | None:
-    return next((run["sweep"][key] for run in group.runs if key in run["sweep"]), None)
+    return next((run.sweep[key] for run in group.runs if key in run.sweep), None)
 
 
 def _over_option(key: str, table: Table) -> Sweep:
-    owner, _, option = key.removeprefix("strategies.").replace("-", "_").partition(".")
+    owner, _, option = key.removeprefix("strategies.").partition(".")
+    owner = units.plain_name(owner)
     sweep = Sweep(key, table.title)
     for group in table.groups:
-        options = {name.replace("-", "_"): dict(each) for name, each in group.first["options"].items()}
+        options = {units.plain_name(name): dict(each) for name, each in group.first.options.items()}
         if owner not in options:
             sweep.unaffected.append(group)
         elif (value := _value(group, key)) is not None:
             label = group.label.replace(f" {option}={options[owner].pop(option, None)}", "")
-            identity = json.dumps([group.first["strategy"], options], sort_keys=True)
+            identity = json.dumps([group.first.strategy, options], sort_keys=True)
             sweep.curves.setdefault(identity, Curve(label)).points[value] = group
     return sweep
 
@@ -75,12 +74,12 @@ def _over_setting(key: str, tables: Sequence[Table]) -> list[Sweep]:
         if value is None:
             continue
         run = table.groups[0].first
-        others = [f"{k}={v}" for k, v in run["sweep"].items() if k != key and not k.startswith(("strategies.", "seed"))]
-        title = " ".join([run["workload"], *others])
-        rest = json.dumps([title, _without(run["settings"], key.split("."))], sort_keys=True)
+        others = [f"{k}={v}" for k, v in run.sweep.items() if k != key and not k.startswith(("strategies.", "seed"))]
+        title = " ".join([run.workload, *others])
+        rest = json.dumps([title, _without(run.settings.model_dump(mode="json"), key.split("."))], sort_keys=True)
         sweep = found.setdefault(rest, Sweep(key, title))
         for group in table.groups:
-            identity = json.dumps([group.first["strategy"], group.first["options"]], sort_keys=True)
+            identity = json.dumps([group.first.strategy, group.first.options], sort_keys=True)
             sweep.curves.setdefault(identity, Curve(group.label)).points[value] = group
     return list(found.values())
 

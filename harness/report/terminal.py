@@ -1,7 +1,7 @@
 """Results on one screen."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich import box
 from rich.console import Console
@@ -13,7 +13,9 @@ from harness.report import compare, words
 from harness.report.compare import Group, Table
 from harness.report.finding import finding
 from harness.report.words import milliseconds, number, percent, size
-from harness.store.folder import Summary
+from harness.results.facts import ErrorKind
+from harness.results.figures import Figures
+from harness.results.summary import Summary
 
 
 def console() -> Console:
@@ -36,86 +38,79 @@ def show(runs: Sequence[Summary]) -> None:
 
 def _show_setting(out: Console, title: str, run: Summary) -> None:
     out.print(title, style="bold")
-    out.print(words.traffic(run["settings"]), style="dim")
-    out.print(f"Injected: {'; '.join(run['injected']) or 'nothing'}", style="dim")
+    out.print(words.traffic(run.settings), style="dim")
+    out.print(f"Injected: {'; '.join(run.injected) or 'nothing'}", style="dim")
 
 
 def _show_run(out: Console, run: Summary) -> None:
     options = f" ({words.options(run)})" if words.options(run) else ""
-    _show_setting(out, f"{run['strategy']}{options} on {run['workload']}", run)
-    if run["valid"]:
+    _show_setting(out, f"{run.strategy}{options} on {run.workload}", run)
+    if run.valid and run.figures:
         out.print()
         grid = Grid.grid(padding=(0, 2))
         grid.add_column(style="bold", no_wrap=True)
-        for label, text in _figures(run):
+        for label, text in [*_staleness_rows(run.figures), *_cost_rows(run.figures)]:
             grid.add_row(label, text)
+        for review in run.faults:
+            grid.add_row("Fault", words.fault(review))
         for line in out.render_lines(grid, pad=False):
             out.print(Text("".join(part.text for part in line).rstrip()), soft_wrap=True)
     out.print()
-    for note in run["notes"]:
+    for note in run.notes:
         out.print(f"Note: {note}", style="yellow")
-    for each in run["promises"] if run["valid"] else ():
-        if each["status"] != "broken":
-            why = f" ({each['why']})" if each["why"] else ""
-            out.print(
-                f"Promise {each['status']}{why}: {each['text']}", style="green" if each["status"] == "held" else ""
-            )
-    for each in run["thresholds"]:
-        if each["held"]:
-            out.print(f"Threshold held: {each['figure']} is {each['value']:.6g} ({each['rule']})", style="green")
-    _show_verdicts(out, Group([run], run["strategy"]))
+    for each in run.promises if run.valid else ():
+        if each.status != "broken":
+            why = f" ({each.why})" if each.why else ""
+            out.print(f"Promise {each.status}{why}: {each.text}", style="green" if each.status == "held" else "")
+    for limit in run.thresholds if run.valid else ():
+        if limit.held:
+            out.print(f"Threshold held: {limit.figure} is {words.threshold_value(limit)} ({limit.rule})", style="green")
+    _show_verdicts(out, Group([run], run.strategy))
 
 
-def _figures(run: Summary) -> list[tuple[str, str]]:
-    stale, ops, sampled, memory, load = (run[name] for name in ("stale", "ops", "sampled", "memory", "load"))
-    counted = f"{stale['reads']:,} of {ops['reads']:,} reads"
-    rows = [("Stale reads", f"{percent(stale['rate'])}: {counted} (95% interval {words.interval(stale['rate_ci'])})")]
-    if stale["reads"]:
-        age = stale["age_ms"]
-        ages = f"median {milliseconds(age['p50'])}, worst {milliseconds(age['max'])}"
-        rows.append(("  how old", f"{ages} after the write returned ({stale['episodes']:,} episodes)"))
-        causes = sorted(((count, name) for name, count in stale["causes"].items() if count), reverse=True)
-        rows += [("  why", "\n".join(f"{percent(count / stale['reads'])} {CAUSES[name]}" for count, name in causes))]
-    violations = run["violations"]
-    rows += [
-        ("Behind", f"{percent(run['behind']['rate'])} of reads were older than a commit, returned or not"),
-        (
-            "Live samples",
-            f"{number(sampled['behind'])} of {sampled['samples']:,} found the cache behind the database; "
-            f"{number(sampled['stuck'])} still were 1 s later",
-        ),
-        (
-            "Sessions",
-            f"{violations['read_your_writes']:,} reads missed the user's own write; "
-            f"{violations['monotonic_reads']:,} went back in time",
-        ),
-        ("Wrong values", f"{violations['wrong_value']:,}"),
-    ]
-    for kind, latency in run["latency_ms"].items():
-        spread = ", ".join(f"{name} {milliseconds(latency[name])}" for name in ("p50", "p99", "max"))
-        rows.append((f"{kind.capitalize()} latency", spread))
-    rows += [
-        ("Throughput", f"{number(ops['per_second'])} ops/s, {ops['errors']:,} errors ({ops['timeouts']:,} timeouts)"),
-        ("Hit ratio", percent(run["hit_ratio"])),
-        (
-            "Server load",
-            f"{number(load['db_queries_per_second'])} database queries/s, "
-            f"{number(load['cache_commands_per_second'])} Redis commands/s",
-        ),
-        ("Redis memory", f"{size(memory['cache_bytes'])}, of which {size(memory['overhead_bytes'])} is overhead"),
-    ]
+def _staleness_rows(found: Figures) -> Iterator[tuple[str, str]]:
+    stale, sampled, violations = found.stale, found.sampled, found.violations
+    counted = f"{stale.reads:,} of {found.ops.reads:,} reads"
+    yield "Stale reads", f"{percent(stale.rate)}: {counted} (95% interval {words.interval(stale.rate_ci)})"
+    if stale.reads:
+        ages = f"median {milliseconds(stale.age_ms.p50)}, worst {words.age(stale.age_ms.max, stale.age_cut_short)}"
+        yield "  how old", f"{ages} after the write returned ({stale.episodes:,} episodes)"
+        causes = sorted(((count, name) for name in CAUSES if (count := getattr(stale.causes, name))), reverse=True)
+        yield "  why", "\n".join(f"{percent(count / stale.reads)} {CAUSES[name]}" for count, name in causes)
+    yield "Behind", f"{percent(found.behind.rate)} of reads were older than a commit, returned or not"
+    behind = f"{number(sampled.behind)} of {sampled.samples:,} found the cache behind the database"
+    yield "Live samples", f"{behind}; {number(sampled.stuck)} still were 1 s later"
+    missed = f"{violations.read_your_writes:,} reads missed the user's own write"
+    yield "Sessions", f"{missed}; {violations.monotonic_reads:,} went back in time"
+    yield "Wrong values", f"{violations.wrong_value:,}"
+
+
+def _cost_rows(found: Figures) -> Iterator[tuple[str, str]]:
+    ops, memory, load = found.ops, found.memory, found.load
+    for kind, times in (("Read", found.latency_ms.read), ("Write", found.latency_ms.write)):
+        spread = f"p50 {milliseconds(times.p50)}, p99 {milliseconds(times.p99)}, max {milliseconds(times.max)}"
+        yield f"{kind} latency", spread
+    yield "Throughput", f"{number(ops.per_second)} ops/s, {ops.errors:,} errors ({ops.timeouts:,} timeouts)"
+    yield "Hit ratio", percent(found.hit_ratio)
+    queries, commands = number(load.db_queries_per_second), number(load.cache_commands_per_second)
+    yield "Server load", f"{queries} database queries/s, {commands} Redis commands/s"
+    yield "Redis memory", f"{size(memory.cache_bytes)}, of which {size(memory.overhead_bytes)} is overhead"
     beside = {
-        f"{memory['pending_timers']:,} pending timers": memory["pending_timers"],
-        f"{memory['table_rows']:,} queued rows": memory["table_rows"],
-        f"{size(memory['retained_wal_bytes'])} of retained WAL": memory["retained_wal_bytes"],
-        f"{number(memory['evictions'])} evictions": memory["evictions"],
+        f"{memory.pending_timers:,} pending timers": memory.pending_timers,
+        f"{memory.table_rows:,} queued rows": memory.table_rows,
+        f"{size(memory.retained_wal_bytes)} of retained WAL": memory.retained_wal_bytes,
+        f"{number(memory.evictions)} evictions": memory.evictions,
     }
     if any(beside.values()):
-        rows.append(("  beside it", ", ".join(text for text, amount in beside.items() if amount)))
-    if feed := run["feed"]:
-        lag = f"p50 {milliseconds(feed['lag_ms']['p50'])}, max {milliseconds(feed['lag_ms']['max'])}"
-        rows.append(("Feed", f"commit to invalidation {lag}; backlog up to {feed['backlog_max']:,} events"))
-    return rows + [("Fault", words.fault(review)) for review in run["faults"]]
+        yield "  beside it", ", ".join(text for text, amount in beside.items() if amount)
+    if feed := found.feed:
+        p50, longest = (words.age(lag, bool(feed.waiting)) for lag in (feed.lag_ms.p50, feed.lag_ms.max))
+        unhandled = {"still waited at the end": feed.waiting, "were lost": feed.lost}
+        rest = "".join(f"; {count:,} {what}" for what, count in unhandled.items() if count)
+        yield (
+            "Feed",
+            f"commit to invalidation p50 {p50}, max {longest}; backlog up to {feed.backlog_max:,} events{rest}",
+        )
 
 
 def _show_table(out: Console, table: Table) -> None:
@@ -125,7 +120,7 @@ def _show_table(out: Console, table: Table) -> None:
         "runs": lambda group: str(len(group.valid_runs)),
         "stale": lambda group: percent(group.typical("stale.rate")),
         "95% interval": lambda group: words.interval(group.interval("stale.rate")),
-        "oldest": lambda group: milliseconds(group.most("stale.age_ms.max")),
+        "oldest": lambda group: group.oldest,
         "errors": lambda group: percent(group.typical("ops.error_rate")),
         "hits": lambda group: percent(group.typical("hit_ratio")),
         "ops/s": lambda group: number(group.typical("ops.per_second")),
@@ -148,9 +143,9 @@ def _show_table(out: Console, table: Table) -> None:
     out.print()
     out.print(" ".join(finding(table)))
     for group in table.groups:
-        for review in group.first["faults"]:
+        for review in group.first.faults:
             out.print(f"{group.label}: {words.fault(review)}", style="dim")
-        for note in group.first["notes"]:
+        for note in group.first.notes:
             out.print(f"Note: {group.label}: {note}", style="yellow")
         _show_verdicts(out, group)
     out.print()
@@ -176,30 +171,30 @@ def _show_verdicts(out: Console, group: Group) -> None:
 
 
 def _show_errors(out: Console, runs: Sequence[Summary]) -> None:
-    counts: dict[tuple[str, str], list] = {}
+    alike: dict[tuple[str, str], list[ErrorKind]] = {}
     for run in runs:
-        for error in run["errors"]:
-            if not error["injected"]:
-                counts.setdefault((run["strategy"], error["traceback"] or error["message"]), [error, 0])[1] += error[
-                    "count"
-                ]
-    for (strategy, _), (error, count) in counts.items():
-        out.print(f"\n{strategy}: {count:,} errors in {error['during']}. Traceback of the first:", style="red")
-        out.print(f"{error['traceback']}{error['message']}", soft_wrap=True)
+        for error in run.errors:
+            if not error.injected:
+                alike.setdefault((run.strategy, error.traceback or error.message), []).append(error)
+    for (strategy, _), errors in alike.items():
+        first, count = errors[0], sum(error.count for error in errors)
+        out.print(f"\n{strategy}: {count:,} errors in {first.during}. Traceback of the first:", style="red")
+        out.print(f"{first.traceback}{first.message}", soft_wrap=True)
 
 
 def show_episodes(runs: Sequence[Summary], count: int) -> None:
     out = console()
     for run in runs:
-        out.print(f"{run['strategy']} on {run['workload']}, seed {run['seed']}", style="bold")
-        _show_verdicts(out, Group([run], run["strategy"]))
-        if run["stale"]["reads"] == 0:
+        out.print(f"{run.strategy} on {run.workload}, seed {run.seed}", style="bold")
+        _show_verdicts(out, Group([run], run.strategy))
+        if run.figure("stale.reads") == 0:
             out.print("No stale reads.")
-        for episode in run["worst"][:count]:
-            reads, age = f"{episode['reads']:,} stale reads", milliseconds(episode["age_ms"])
-            out.print(f"\n{episode['key']}, v{episode['version']}: {reads}, up to {age} old")
-            out.print(f"{episode['cause']}: {CAUSES[episode['cause']]}", style="yellow")
-            width = max(len(event["who"]) for event in episode["events"])
-            for event in episode["events"]:
-                out.print(f"  {event['ms']:>+10.2f} ms  {event['who']:<{width}}  {event['what']}")
+        for episode in run.worst[:count]:
+            reads, age = f"{episode.reads:,} stale reads", milliseconds(episode.age_ms)
+            bound = "at least" if episode.cut_short else "up to"
+            out.print(f"\n{episode.key}, v{episode.version}: {reads}, {bound} {age} old")
+            out.print(f"{episode.cause}: {CAUSES[episode.cause]}", style="yellow")
+            width = max(len(event.who) for event in episode.events)
+            for event in episode.events:
+                out.print(f"  {event.ms:>+10.2f} ms  {event.who:<{width}}  {event.what}")
         out.print()

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from random import Random
 from typing import Any
@@ -13,9 +13,11 @@ from redis.exceptions import ConnectionError
 from harness.catalog import Spec
 from harness.config import Workload
 from harness.layout import Layout
-from harness.records import BACKGROUND, NO_LOAD, NONE
+from harness.modules import Modules, running
 from harness.seam.cache import Cache
+from harness.seam.causes import Cause
 from harness.seam.pool import Pool
+from harness.seam.tasks import Tasks, owner
 from harness.seam.wire import Command, Wire
 from harness.servers.addresses import Addresses
 
@@ -28,23 +30,6 @@ class Injected(Exception):
 
 class CacheFault(Injected, ConnectionError):
     pass
-
-
-class Cause:
-    """The operation on whose behalf a call is made, also from a timer."""
-
-    actor = BACKGROUND
-    user = NONE
-    write_id = NONE
-    source = NO_LOAD
-    loaded_ns = NONE
-
-    def write_for(self, subject: int) -> int:
-        return self.write_id
-
-
-NOBODY = Cause()
-cause: ContextVar[Cause] = ContextVar("cause", default=NOBODY)
 
 
 class Connections:
@@ -67,16 +52,35 @@ class Connections:
 class Node:
     """As it stands, it passes every call straight on."""
 
-    def __init__(self, spec: Spec, workload: Workload, layout: Layout, connections: Connections, seed: str) -> None:
+    def __init__(
+        self, spec: Spec, workload: Workload, layout: Layout, connections: Connections, seed: str,
+        modules: Modules | None = None,
+    ) -> None:  # fmt: skip
+        self.modules = modules or spec.import_anew()
         self.layout, self.connections = layout, connections
         self.wire, self.primary, self.replica = connections.wire, connections.primary, connections.replica
         self.random = Random(seed)
-        self.timers: set[asyncio.Task[None]] = set()
-        self.tasks: set[asyncio.Task[None]] = set()
+        self.tasks = Tasks(self.background_failed)
         self.left_seam = False
         self.cache = Cache(self)
         self.db = _Sql(self)
-        self.strategy = spec.build(workload, self)
+        with self.entered():
+            self.strategy = spec.build(workload, self)
+
+    def enter(self) -> None:
+        """The current task runs this node's code from here on, and what it starts belongs to the node."""
+        running.set(self.modules)
+        owner.set(self.tasks)
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        modules, tasks = running.get(), owner.get()
+        self.enter()
+        try:
+            yield
+        finally:
+            running.set(modules)
+            owner.set(tasks)
 
     def call_cache(self, commands: Sequence[Command], connection: Any = None) -> Awaitable[list[Any]]:
         return self.wire.send(commands, connection)
@@ -101,10 +105,10 @@ class Node:
         await asyncio.sleep(delay.total_seconds())
 
     def later(self, delay: timedelta, function: Job, args: Sequence[Any]) -> None:
-        self._keep(self.timers, self.after(delay, function, args))
+        self.tasks.start(self.after(delay, function, args), is_timer=True)
 
     def spawn(self, function: Job, args: Sequence[Any]) -> None:
-        self._keep(self.tasks, self.attempt(function, args))
+        self.tasks.start(self.attempt(function, args))
 
     async def after(self, delay: timedelta, function: Job, args: Sequence[Any]) -> None:
         await self.sleep(delay)
@@ -113,26 +117,15 @@ class Node:
     async def attempt(self, function: Job, args: Sequence[Any] = ()) -> None:
         try:
             await function(*args)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self.background_failed(error)
 
-    def background_failed(self, error: Exception) -> None:
+    def background_failed(self, error: BaseException) -> None:
         pass
 
     def leave_seam(self) -> str:
         self.left_seam = True
         return self.connections.redis_url
-
-    def cancel_background(self) -> None:
-        for task in self.timers | self.tasks:
-            task.cancel()
-
-    @staticmethod
-    def _keep(tasks: set[asyncio.Task[None]], coroutine: Any) -> None:
-        task = asyncio.create_task(coroutine)
-        tasks.add(task)
-        task.add_done_callback(tasks.discard)
-        task.add_done_callback(lambda _: coroutine.close())  # quietly, if it was cancelled before it began
 
 
 class _Sql:

@@ -3,22 +3,24 @@
 import itertools
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import ValidationError
 
+from harness import workloads
 from harness.config import Workload
 from harness.errors import BadInput
-from harness.workloads import read, resolve
+from harness.results import upgrade
+from harness.results.facts import FORMAT, Facts
+from harness.results.summary import Summary
 
-FORMAT = 1
 CONFIG, FACTS, SUMMARY = "config.yaml", "run.json", "summary.json"
 HISTORY, CALLS = "history.parquet", "calls.parquet"
-_SUMMARY_SECTIONS = "strategy workload valid problems settings options ops stale violations promises thresholds"
-
-Summary = dict[str, Any]
+PLAN, TABLE = "plan.json", "summary.csv"
 
 
 def claim(out: Path | None, label: str) -> Path:
@@ -29,7 +31,7 @@ def claim(out: Path | None, label: str) -> Path:
         out.mkdir(parents=True, exist_ok=True)
         if any(out.iterdir()):
             raise FileExistsError
-        (out / "summary.csv").touch(exist_ok=False)
+        (out / TABLE).touch(exist_ok=False)
     except FileExistsError:
         raise BadInput(f"--out {out} exists and is not an empty folder; results are never overwritten") from None
     except OSError as error:
@@ -40,7 +42,7 @@ def claim(out: Path | None, label: str) -> Path:
 def release_if_unused(folder: Path) -> None:
     """Give back a claimed folder that no run got to, so that the same command can be tried again."""
     entries = list(folder.iterdir())
-    if all(entry.name == "summary.csv" and not entry.stat().st_size for entry in entries):
+    if all(entry.name == PLAN or (entry.name == TABLE and not entry.stat().st_size) for entry in entries):
         for entry in entries:
             entry.unlink()
         folder.rmdir()
@@ -68,11 +70,54 @@ def write_config(folder: Path, workload: Workload) -> None:
     (folder / CONFIG).write_text(yaml.safe_dump(settings | {"strategies": workload.strategies}, sort_keys=False))
 
 
-def read_config(folder: Path) -> Workload:
-    return resolve(read(folder / CONFIG), {}, str(folder / CONFIG))
+def write_plan(folder: Path, runs: Sequence[str]) -> None:
+    """Before the first run, so that a command that was stopped is not taken for a shorter one."""
+    folder.mkdir(parents=True, exist_ok=True)
+    write_json(folder / PLAN, {"format": FORMAT, "runs": list(runs)})
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def missing_runs(folder: Path) -> list[str]:
+    """In words, what the commands that wrote here had planned and did not get to."""
+    missing = []
+    for path in sorted(folder.rglob(PLAN)):
+        with _whole(path):
+            planned = _read_json(path)["runs"]
+            absent = [
+                name for name in planned if not any((path.parent / name / each).exists() for each in (FACTS, SUMMARY))
+            ]
+        if absent:
+            missing.append(f"{path.parent} lacks {len(absent)} of its {len(planned)} runs, such as {absent[0]}")
+    unfinished = [path.parent for path in folder.rglob(TABLE) if not path.stat().st_size]
+    return missing + [
+        f"the command that wrote {each} did not finish" for each in unfinished if not (each / PLAN).exists()
+    ]
+
+
+def read_facts(folder: Path) -> Facts:
+    with _whole(folder / FACTS):
+        return Facts.model_validate(upgrade.facts(_read_json(folder / FACTS), lambda: _stored_workload(folder)))
+
+
+def read_summary(folder: Path) -> Summary:
+    with _whole(folder / SUMMARY):
+        return Summary.model_validate(upgrade.summary(_read_json(folder / SUMMARY)))
+
+
+def _stored_workload(folder: Path) -> dict[str, Any]:
+    """config.yaml is there to be run again, and may have been edited for that. The summary is the better witness."""
+    if (folder / SUMMARY).exists():
+        summary = read_summary(folder)
+        thresholds = {each.figure: each.rule for each in summary.thresholds}
+        rest = {"seed": summary.seed, "strategies": summary.options, "thresholds": thresholds}
+        return summary.settings.model_dump(mode="json") | rest
+    content = workloads.read(folder / CONFIG)
+    for name in upgrade.KEYS_1:
+        if name not in content:
+            raise BadInput(f"{folder / CONFIG} is not as the run wrote it: it has no {name}")
+    return workloads.validate(Workload, content, str(folder / CONFIG)).model_dump(mode="json")
+
+
+def _read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
@@ -84,11 +129,19 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def read_summary(folder: Path) -> Summary:
-    summary = read_json(folder / SUMMARY)
-    if missing := [name for name in _SUMMARY_SECTIONS.split() if name not in summary]:
-        raise BadInput(f"{folder / SUMMARY} is damaged: it has no {missing[0]}")
-    return summary
+@contextmanager
+def _whole(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise BadInput(f"{path} is damaged: it has no {error.args[0]}") from None
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        place = ".".join(str(part) for part in first["loc"] if part not in ("figures", "observed"))
+        fault = f"it has no {place}" if first["type"] == "missing" else f"{place}: {first['msg']}"
+        raise BadInput(f"{path} is damaged: {fault}") from None
+    except (TypeError, AttributeError) as error:
+        raise BadInput(f"{path} is damaged: {error}") from None
 
 
 def find_runs(folders: Sequence[Path]) -> list[Path]:

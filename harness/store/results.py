@@ -12,7 +12,9 @@ import pyarrow.parquet as pq
 
 from harness.errors import BadInput
 from harness.records import CALL_FIELDS, CODES, NONE
-from harness.store.folder import CALLS, FACTS, HISTORY, SUMMARY, Summary, read_config, read_json, read_summary
+from harness.results.summary import Summary
+from harness.store.folder import CALLS, CONFIG, HISTORY, SUMMARY, read_facts, read_summary
+from harness.units import nanoseconds
 from harness.verify import summary
 from harness.verify.history import Column, History
 
@@ -21,12 +23,16 @@ def verify(folder: Path) -> Summary:
     """The run's summary, worked out afresh. A run that was stored without its history gives its stored one."""
     if not (folder / HISTORY).exists() and (folder / SUMMARY).exists():
         return read_summary(folder)
-    facts, workload = read_json(folder / FACTS), read_config(folder)
-    if not facts["complete"]:
-        return summary.unverified(workload, facts)
+    facts = read_facts(folder)
+    if not facts.observed:
+        return summary.unverified(facts)
     history = History(**_read(folder / HISTORY, [field.name for field in fields(History)]))
     calls = pd.DataFrame(_read(folder / CALLS, list(CALL_FIELDS)), copy=False)
-    return summary.summarise(workload, facts, history, calls)
+    since_window = history.due_ns - nanoseconds(facts.config.warmup)
+    if (history.measured != ((since_window >= 0) & (since_window < nanoseconds(facts.config.duration)))).any():
+        raise BadInput(f"{folder}: the history does not fit the warm-up and duration in {CONFIG}")
+    del since_window
+    return summary.summarise(facts, history, calls)
 
 
 def _read(path: Path, names: Sequence[str]) -> dict[str, Column]:

@@ -10,10 +10,12 @@ import pandas as pd
 from harness import records
 from harness.config import MAX_PAGES_PER_CATEGORY
 from harness.records import APPLIED, CACHE, CAUSES, FAILED, NONE, OK, READER, REPLICA, WRITER
+from harness.verify.feed import Events
 from harness.verify.history import Column, History
 from harness.verify.staleness import NEVER, Verdicts
 
 _DELETES = ("DEL", "UNLINK", "GETDEL")
+_SCRIPTS = ("EVAL", "EVALSHA", "FCALL")
 
 
 def stale_reads(history: History, verdicts: Verdicts) -> pd.DataFrame:
@@ -25,9 +27,11 @@ def stale_reads(history: History, verdicts: Verdicts) -> pd.DataFrame:
     return pd.DataFrame(columns | {"age_ns": history.start_ns[reads.row] - history.end_ns[write]}, copy=False)
 
 
-def add_causes(stale: pd.DataFrame, history: History, verdicts: Verdicts, calls: pd.DataFrame, has_feed: bool) -> None:
+def add_causes(
+    stale: pd.DataFrame, history: History, verdicts: Verdicts, calls: pd.DataFrame, events: Events | None
+) -> None:
     """Adds the columns `cause`, a place in CAUSES, and `fill`, a label in `calls` or NONE."""
-    evidence = _Evidence(history, verdicts, calls[calls.subject.isin(stale.subject.unique())], has_feed)
+    evidence = _Evidence(history, verdicts, calls, stale.subject.unique(), events)
     step = 500_000  # bounds the memory
     parts = [evidence.explain(stale[first : first + step]) for first in range(0, len(stale) or 1, step)]
     stale["cause"], stale["fill"] = (np.concatenate(columns) for columns in zip(*parts, strict=True))
@@ -49,12 +53,18 @@ def _latest(events: pd.DataFrame, group: str, time: str, groups: Column, times: 
 
 
 class _Evidence:
-    def __init__(self, history: History, verdicts: Verdicts, calls: pd.DataFrame, has_feed: bool) -> None:
-        self._history, self._has_feed, slots = history, has_feed, verdicts.slots
+    def __init__(
+        self, history: History, verdicts: Verdicts, calls: pd.DataFrame, subjects: Column, events: Events | None
+    ) -> None:
+        self._history, slots = history, verdicts.slots
+        writers_calls = calls[(calls.actor == WRITER) & (calls.call == CACHE)]
+        self._writers_invalidate = self._any_after_commit(self._with_their_writes(writers_calls.head(100_000)))
+        calls = calls[calls.subject.isin(subjects)]
         commands = calls[calls.call == CACHE]
-        fills = commands[(commands.version != NONE) & (commands.result == APPLIED)]
+        may_have_run = (commands.result == APPLIED) | ((commands.result != FAILED) & commands.command.isin(_SCRIPTS))
+        fills = commands[(commands.version != NONE) & may_have_run]
         entry = _entry(slots.of(fills.subject.to_numpy(), fills.version.to_numpy()), fills.page.to_numpy())
-        self._fills = fills[["actor", "source", "loaded_ns", "sent_ns", "done_ns"]].assign(entry=entry)
+        self._fills = fills[["actor", "source", "result", "loaded_ns", "sent_ns", "done_ns"]].assign(entry=entry)
 
         tried = self._with_their_writes(commands[commands.actor != READER])
         landed = tried[tried.result != FAILED]
@@ -67,11 +77,11 @@ class _Evidence:
 
         self._first_landed, self._first_after_commit = first_sent(landed), first_sent(after_commit)
         # A queued job does not say which write it is for, so any background command counts as on its way.
-        queued = commands[(commands.actor == records.BACKGROUND) & (commands.result == APPLIED)]
+        queued = commands[(commands.actor == records.BACKGROUND) & may_have_run]
         self._last_queued = queued.groupby("subject").sent_ns.max()
-        delivered = calls.write_id[calls.call == records.DELIVER]
-        self._invalidated = np.union1d(after_commit.write_id, delivered)
-        self._delivered = delivered.to_numpy()
+        self._invalidated = after_commit.write_id.to_numpy()
+        self._reported = events.row[~events.lost] if events else np.empty(0, int)
+        self._unreported = events.row[events.lost] if events else np.empty(0, int)
         self._failed = np.union1d(
             tried.write_id[tried.result == FAILED], calls.write_id[calls.call == records.LOST_TIMER]
         )
@@ -80,6 +90,17 @@ class _Evidence:
         guards = commands[(commands.actor != READER) & (commands.version == NONE) & ~commands.command.isin(_DELETES)]
         evictions = calls[calls.call == records.EVICT]
         self._evicted_guards = evictions[evictions.redis_key.isin(guards.redis_key)][["subject", "done_ns"]]
+
+    @staticmethod
+    def _any_after_commit(commands: pd.DataFrame) -> bool:
+        return bool((commands.sent_ns >= commands.commit_ns).any())
+
+    def _fill_of(self, entry: Column, until: Column, invalidated_ns: Column) -> pd.DataFrame:
+        """A script with an empty reply is taken to have stored the value only if no surer fill explains it."""
+        sure = _latest(self._fills[self._fills.result == APPLIED], "entry", "sent_ns", entry, until)
+        possible = _latest(self._fills, "entry", "sent_ns", entry, until)
+        explains = (sure.label != NONE) & (sure.done_ns >= invalidated_ns)
+        return sure.where(explains, possible, axis="index")
 
     def _with_their_writes(self, commands: pd.DataFrame) -> pd.DataFrame:
         """Adds `covers`, the version that the command's write committed."""
@@ -99,8 +120,8 @@ class _Evidence:
         history = self._history
         row, subject, version, slot, write = (stale[name].to_numpy() for name in stale.columns[:5])
         start, end, write_id = history.start_ns[row], history.end_ns[row], history.write_id[write]
-        fill = _latest(self._fills, "entry", "sent_ns", _entry(slot, history.page[row]), end)
         last = _latest(self._landed, "subject", "done_ns", subject, start)
+        fill = self._fill_of(_entry(slot, history.page[row]), end, np.where(last.covers > version, last.sent_ns, NONE))
         eviction = _latest(self._evicted_guards, "subject", "done_ns", subject, end)
 
         filled, fill_done = fill.label.to_numpy() != NONE, fill.done_ns.to_numpy()
@@ -108,10 +129,11 @@ class _Evidence:
         guard_evicted = eviction.label != NONE
         late = self._first_after_commit[slot] <= fill_done
         early = self._first_landed[slot] <= fill_done
-        write_failed = np.isin(write_id, self._failed) | (history.outcome[write] != OK)
-        undelivered = self._has_feed & ~np.isin(write_id, self._delivered)
+        pending = np.isin(write_id, self._invalidated) | np.isin(write, self._reported)
+        # A write that died has lost nothing if writers never invalidate after their commit, or if a feed does it.
+        cut_off = (history.outcome[write] != OK) & self._writers_invalidate & ~pending
+        write_failed = np.isin(write_id, self._failed) | cut_off
         queued_later = self._last_queued.reindex(subject, fill_value=-NEVER).to_numpy() > start
-        pending = np.isin(write_id, self._invalidated)
         is_own_write = history.op[write] == records.WRITE
 
         rules = [
@@ -126,16 +148,12 @@ class _Evidence:
             (write_failed, "invalidation_lost"),
             (early, "refilled_before_commit"),
             (pending | (queued_later & is_own_write), "invalidation_pending"),
-            (undelivered & (is_own_write | self._feed_saw_outsiders()), "invalidation_lost"),
+            (np.isin(write, self._unreported), "invalidation_lost"),
             (self._first_landed[slot] > start, "never_invalidated"),
         ]
         names = list(CAUSES)
         conditions, causes = [np.asarray(rule) for rule, _ in rules], [names.index(name) for _, name in rules]
         return np.select(conditions, causes, names.index("unknown")).astype(np.int8), fill.label.to_numpy(np.int32)
-
-    def _feed_saw_outsiders(self) -> bool:
-        outsiders = self._history.write_id[self._history.op == records.EXTERNAL_WRITE]
-        return bool(np.isin(outsiders, self._delivered).any())
 
 
 def _entry(slot: Column, page: Column) -> Column:

@@ -1,77 +1,69 @@
-"""The worst episodes, as timelines of who did what when."""
-
-from typing import Any
+"""Episodes: the stale reads of one subject and one old version, and whether the run saw them end."""
 
 import numpy as np
 import pandas as pd
 
 from harness import records
-from harness.records import CAUSES, NONE
-from harness.verify.history import History
-
-WORST = 8
-_WRITES_SHOWN = 3
+from harness.records import NONE
+from harness.verify.history import Column, History
+from harness.verify.staleness import NEVER, Verdicts
 
 
-def worst(stale: pd.DataFrame, history: History, calls: pd.DataFrame) -> list[dict[str, Any]]:
-    """Those that lasted longest. An episode's cause is that of its last read."""
-    oldest = stale.loc[stale.groupby("episode").age_ns.idxmax()].nlargest(WORST, "age_ns")
-    return [_episode(last, stale[stale.episode == last.episode], history, calls) for last in oldest.itertuples()]
+def gather(stale: pd.DataFrame) -> pd.DataFrame:
+    """One row for each episode: that of its last read, with `reads` and `first_row`."""
+    ages = stale.groupby("episode").age_ns
+    last = stale.loc[ages.idxmax()].set_index("episode")
+    return last.assign(reads=ages.size(), first_row=stale.row[ages.idxmin()].to_numpy())
 
 
-def _episode(last: Any, reads: pd.DataFrame, history: History, calls: pd.DataFrame) -> dict[str, Any]:
-    events: list[tuple[int, str, str]] = []
-    commits = history.commits
-    newer = commits[(commits.subject == last.subject) & (commits.version > last.version)]
-    newer = newer[history.commit_ns[newer.row] < history.start_ns[last.row]]
-    newer = newer[np.argsort(newer.version)[:_WRITES_SHOWN]]
-    for row, version in zip(newer.row, newer.version, strict=True):
-        who = _who(
-            "script" if history.op[row] == records.EXTERNAL_WRITE else "writer", history.user[row], history.node[row]
-        )
-        outcome = records.OUTCOMES[history.outcome[row]]
-        events.append((history.commit_ns[row], who, f"commits v{version}"))
-        events.append((history.end_ns[row], who, "returns" if outcome == "ok" else f"ends: {outcome}"))
+def add_endings(
+    episodes: pd.DataFrame, history: History, verdicts: Verdicts, calls: pd.DataFrame, ttl_ns: int, run_end_ns: int,
+    traced: bool,
+) -> None:  # fmt: skip
+    """Adds `bound_ns`, the age by which the old value was gone or would have been, and `open`: not before the end."""
+    last_read, outdated = history.start_ns[episodes.row], history.end_ns[episodes.write]
+    has_fill = episodes.fill.to_numpy() != NONE
+    filled = outdated.copy()
+    filled[has_fill] = calls.done_ns.loc[episodes.fill[has_fill]]
+    expiry = np.where(last_read > filled + ttl_ns * 1.05, NEVER, filled + ttl_ns)  # this one ignores its TTL
 
-    related = calls[calls.subject == last.subject]
-    shown = related.write_id.isin(history.write_id[newer.row]) & (related.call != records.DELIVER)
-    shown |= (related.call == records.EVICT) & related.done_ns.between(
-        history.commit_ns[last.write], history.end_ns[last.row]
+    landed = calls[(calls.call == records.CACHE) & (calls.actor != records.READER) & (calls.result != records.FAILED)]
+    invalidated = _next(landed.subject, landed.sent_ns, episodes.subject, last_read)
+    invalidated[~has_fill] = NEVER  # it was kept where those commands do not reach
+
+    fresh = history.reads[~verdicts.behind & np.isin(history.reads.subject, episodes.subject.unique())]
+    started, subject = history.start_ns[fresh.row], episodes.subject.to_numpy()
+    read_afresh = _next(fresh.subject, started, subject, last_read)
+    if (in_a_node := ~has_fill & traced).any():  # then another node's fresh read says nothing
+        places = _place(fresh.subject, history.node[fresh.row]), _place(subject, history.node[episodes.row])
+        read_afresh[in_a_node] = _next(places[0], started, places[1], last_read)[in_a_node]
+
+    gone = np.minimum.reduce([expiry, invalidated, read_afresh])
+    episodes["open"] = gone > run_end_ns
+    episodes["bound_ns"] = np.where(gone == NEVER, NEVER, np.maximum(gone, last_read) - outdated)
+    episodes["age_at_end_ns"] = run_end_ns - outdated
+
+
+def age_bound_ns(episodes: pd.DataFrame) -> int | None:
+    """If the end of the run cut the greatest age short, how far that could have grown; NEVER if there is no telling."""
+    oldest = episodes.age_ns.max()
+    overtaking = episodes[episodes.open & ((episodes.age_at_end_ns >= oldest) | (episodes.age_ns == oldest))]
+    return int(overtaking.bound_ns.max()) if len(overtaking) else None
+
+
+def _place(subject: Column, node: Column) -> Column:
+    return subject.astype(np.int64) << 16 | node
+
+
+def _next(groups: Column, times: Column, asked_groups: Column, after: Column) -> Column:
+    """For each asked group, the first of its times that comes after the given one, or NEVER."""
+    known = pd.DataFrame({"group": np.asarray(groups, np.int64), "time": np.asarray(times, np.int64)})
+    asked = pd.DataFrame({"group": np.asarray(asked_groups, np.int64), "after": np.asarray(after, np.int64)})
+    asked = asked.sort_values("after")
+    found = pd.merge_asof(
+        asked, known.sort_values("time"), left_on="after", right_on="time", by="group", direction="forward"
     )
-    if last.fill != NONE:
-        fill = calls.loc[last.fill]
-        shown |= related.index == last.fill
-        shown |= (related.call == records.LOAD) & (related.user == fill.user) & (related.sent_ns == fill.loaded_ns)
-    for call in related[shown].head(16).itertuples():
-        events.append((call.done_ns, _who(records.ACTORS[call.actor], call.user, call.node), _describe(call)))
-
-    for row in dict.fromkeys([reads.row[reads.age_ns.idxmin()], last.row]):
-        note = f" (the last of {len(reads)})" if row == last.row and len(reads) > 1 else ""
-        who = _who("reader", history.user[row], history.node[row])
-        events.append((history.start_ns[row], who, f"gets stale v{last.version}{note}"))
-    zero = history.commit_ns[last.write]
-    return {
-        "key": f"{'category' if last.subject % 2 else 'product'} {last.subject // 2}",
-        "version": int(last.version),
-        "reads": len(reads),
-        "age_ms": round(last.age_ns / 1e6, 3),
-        "cause": list(CAUSES)[last.cause],
-        "events": [
-            {"ms": round(int(at - zero) / 1e6, 2), "who": who, "what": what} for at, who, what in sorted(events)
-        ],
-    }
-
-
-def _who(actor: str, user: int, node: int) -> str:
-    return actor + (f" {user}" if user != NONE else "") + (f" on node {node}" if node >= 0 else "")
-
-
-def _describe(call: Any) -> str:
-    if call.call == records.LOAD:
-        return f"loads v{call.version} from the {records.SOURCES[call.source]}"
-    if call.call == records.LOST_TIMER:
-        return "loses a timer with its node"
-    if call.call == records.EVICT:
-        return "evicts one of its keys"
-    stored = f" v{call.version}" if call.version != NONE else ""
-    return f"{call.command}{stored}" + (" fails" if call.result == records.FAILED else " in Redis")
+    result = np.full(len(asked), NEVER)
+    has_next = found.time.notna().to_numpy()
+    result[asked.index[has_next]] = found.time[has_next]
+    return result

@@ -1,61 +1,116 @@
-"""What each fault hit, and how long staleness outlasted it."""
+"""What each fault hit, which stale reads it caused, and how long those outlasted it."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
+from harness import records
 from harness.config import Fault, Workload
-from harness.records import LOST_TIMER
+from harness.records import CAUSES
+from harness.results.facts import Firing
+from harness.results.summary import FaultReview, FiringReview
 from harness.units import format_duration, nanoseconds
-from harness.verify.history import History
+from harness.verify.analysis import Analysis
+from harness.verify.history import Column
 
-_NEAR_THE_END_NS = 500_000_000
+_RECONNECTING_NS = 100_000_000
+_CACHE_FAULTS = ("cache_errors", "cache_outage")
 
 
-def review(
-    workload: Workload, facts: dict[str, Any], history: History, stale: pd.DataFrame, calls: pd.DataFrame
-) -> list[dict[str, Any]]:
-    last_reads = stale.assign(at=history.start_ns[stale.row]).groupby("write")["at"].max()
-    write, last_read = last_reads.index.to_numpy(), last_reads.to_numpy()
-    lost_timers = calls[calls.call == LOST_TIMER]
-    end_of_run = nanoseconds(workload.warmup + workload.duration)
-    window_ns, reviews = nanoseconds(workload.warmup), []
-    for place, fault in enumerate(workload.faults):
-        by_number: dict[int, list[dict[str, Any]]] = {}
-        for worker in facts["workers"]:
-            for firing in worker["firings"]:
-                if firing["fault"] == place:
-                    by_number.setdefault(firing["number"], []).append(firing)
-        firings, total = [], Counter[str]()
-        for _, parts in sorted(by_number.items()):
-            began, ended = min(part["start_ns"] for part in parts), max(part["end_ns"] for part in parts)
-            hit = sum((Counter(part["hit"]) for part in parts), Counter())
-            total += hit
-            # Its staleness is that of the writes under way while it lasted, and of those whose timers it killed.
-            struck = (history.start_ns[write] <= ended) & (history.end_ns[write] >= began)
-            struck |= np.isin(history.write_id[write], lost_timers.write_id[lost_timers.sent_ns.between(began, ended)])
-            last_ns = int(last_read[struck].max(initial=ended))
-            firings.append(
-                {
-                    "start_s": round((began - window_ns) / 1e9, 3),
-                    "end_s": round((ended - window_ns) / 1e9, 3),
-                    "hit": dict(hit),
-                    "stale_after_ms": round((last_ns - ended) / 1e6, 1) if ended < end_of_run else None,
-                    "stale_at_the_end": last_ns > max(ended, end_of_run - _NEAR_THE_END_NS),
-                }
-            )
-        status = "fired" if total else "not applicable" if _lacks_target(fault, facts) else "never fired"
-        reviews.append({"kind": fault.kind, "status": status, "hit": dict(total), "firings": firings if total else []})
+def review(analysis: Analysis) -> list[FaultReview]:
+    if not analysis.workload.faults:
+        return []
+    blame, reviews = _Blame(analysis), []
+    for place, fault in enumerate(analysis.workload.faults):
+        by_number: dict[int, list[Firing]] = {}
+        for worker in analysis.observed.workers:
+            for firing in worker.firings:
+                if firing.fault == place:
+                    by_number.setdefault(firing.number, []).append(firing)
+        firings = [blame.review(fault.kind, parts) for _, parts in sorted(by_number.items())]
+        if total := sum((Counter(firing.hit) for firing in firings), Counter[str]()):
+            reviews.append(FaultReview(kind=fault.kind, status="fired", hit=total, firings=firings))
+        elif _lacks_target(fault, analysis):
+            reviews.append(FaultReview(kind=fault.kind, status="not applicable", hit={}, firings=[]))
+        else:
+            reviews.append(FaultReview(kind=fault.kind, status="never fired", hit={}, firings=[]))
     return reviews
 
 
-def _lacks_target(fault: Fault, facts: dict[str, Any]) -> bool:
+class _Blame:
+    """Staleness that merely came at the time of a fault is not the fault's."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis, self._history = analysis, analysis.history
+        stale, calls = analysis.stale, analysis.calls
+        by_cause = stale.assign(at=self._history.start_ns[stale.row]).groupby(["episode", "write", "cause"])["at"]
+        self._spells = by_cause.agg(reads="size", last_ns="max").reset_index()
+        self._write = self._spells.write.to_numpy()
+        self._failed_calls = calls[calls.result == records.FAILED]
+        self._lost_timers = calls[calls.call == records.LOST_TIMER]
+
+    def review(self, kind: str, parts: Sequence[Firing]) -> FiringReview:
+        """`parts` are the same firing on each worker."""
+        analysis, window_ns = self._analysis, nanoseconds(self._analysis.workload.warmup)
+        began, ended = min(part.start_ns for part in parts), max(part.end_ns for part in parts)
+        caused = self._spells[self._caused(kind, began, ended)]
+        last_ns = int(caused.last_ns.to_numpy().max(initial=ended))
+        return FiringReview(
+            start_s=round((began - window_ns) / 1e9, 3),
+            end_s=round((ended - window_ns) / 1e9, 3),
+            hit=sum((Counter(part.hit) for part in parts), Counter[str]()),
+            stale_reads=int(caused.reads.sum()),
+            stale_after_ms=round((last_ns - ended) / 1e6, 1) if ended < analysis.end_ns else None,
+            stale_at_the_end=bool(analysis.episodes.open[caused.episode].any()),
+        )
+
+    def _caused(self, kind: str, began: int, ended: int) -> Column:
+        if kind == "node_crash":
+            return self._cut_off(records.CRASHED, began, ended) | self._lost_work(self._lost_timers, began, ended)
+        if kind == "feed_outage":
+            return self._event_held_up(began, ended)
+        if kind in _CACHE_FAULTS:
+            failed = self._failed_calls
+            caused = self._cut_off(records.FAULT, began, ended) | self._lost_work(failed, began, ended)
+            if failed.done_ns[failed.actor == records.CONSUMER].between(began, ended).any():
+                caused |= self._event_held_up(began, ended)
+            queued_jobs = failed.subject[(failed.actor == records.BACKGROUND) & failed.done_ns.between(began, ended)]
+            subject = self._analysis.episodes.subject[self._spells.episode].to_numpy()
+            return caused | (np.isin(subject, queued_jobs) & (self._history.end_ns[self._write] <= ended))
+        return np.zeros(len(self._write), bool)  # a write that is rolled back outdates nothing
+
+    def _has_cause(self, *names: str) -> Column:
+        return np.isin(self._spells.cause, [list(CAUSES).index(name) for name in names])
+
+    def _cut_off(self, outcome: int, began: int, ended: int) -> Column:
+        """The write ended this way during the fault, before it had invalidated."""
+        history, write = self._history, self._write
+        struck = (history.outcome[write] == outcome) & (history.start_ns[write] <= ended)
+        return struck & (history.end_ns[write] >= began) & self._has_cause("invalidation_lost", "unknown")
+
+    def _lost_work(self, calls: pd.DataFrame, began: int, ended: int) -> Column:
+        """One of these calls was for the write, and would have ended its staleness."""
+        struck = np.isin(self._history.write_id[self._write], calls.write_id[calls.done_ns.between(began, ended)])
+        return struck & ~self._has_cause("lagging_replica", "guard_evicted")
+
+    def _event_held_up(self, began: int, ended: int) -> Column:
+        if (events := self._analysis.events) is None:
+            return np.zeros(len(self._write), bool)
+        committed = self._history.commit_ns[events.row]
+        late = ~events.lost & (committed <= ended) & (events.handled_ns >= began)
+        lost = events.lost & (committed >= began - _RECONNECTING_NS) & (committed <= ended + _RECONNECTING_NS)
+        struck = np.isin(self._write, events.row[late | lost])
+        return struck & self._has_cause("invalidation_pending", "invalidation_lost", "unknown")
+
+
+def _lacks_target(fault: Fault, analysis: Analysis) -> bool:
     if fault.kind == "feed_outage":
-        return not facts["has_feed"]
-    uses_redis = any(worker["used_cache"] or worker["own_connection"] for worker in facts["workers"])
-    return fault.kind in ("cache_errors", "cache_outage") and not uses_redis
+        return not analysis.facts.has_feed
+    observed = analysis.observed
+    uses_redis = observed.own_connection or any(worker.used_cache for worker in observed.workers)
+    return fault.kind in _CACHE_FAULTS and not uses_redis
 
 
 def injected(workload: Workload) -> list[str]:

@@ -3,16 +3,17 @@
 from scipy.special import gammaincinv
 
 
-def stale_rate_interval(stale: int, squares: int, largest: int, reads: int, writes: int) -> list[float]:
+def stale_rate_interval(stale: int, squares: int, largest: int, reads: int, writes: int) -> tuple[float, float]:
     """Episodes are the independent events, so the stale reads are a sum of Poisson counts weighted by episode size.
 
-    This is the gamma interval for such a sum; `squares` is the sum of the squared sizes. With no episode, each write
-    was a chance for one that would have spoilt its share of the reads, and the rule of three gives the bound.
+    This is the gamma interval for such a sum; `squares` is the sum of the squared sizes. Its upper end allows for one
+    more episode. Sizes have a long tail, so that one is twice the largest seen, or twice what lasts until the next write
+    if that is more. The second rule also keeps the upper end from falling when the first stale read is added.
     """
-    if not stale:
-        return [0.0, min(1.0, 3 / max(1, min(reads, writes)))]
+    unseen = 2 * max(largest, 1 + reads / max(1, writes))
 
-    def quantile(share: float, mean: int, variance: int) -> float:
+    def quantile(share: float, mean: float, variance: float) -> float:
         return float(gammaincinv(mean**2 / variance, share)) * variance / mean / reads
 
-    return [quantile(0.025, stale, squares), min(1.0, quantile(0.975, stale + largest, squares + largest**2))]
+    lower = quantile(0.025, stale, squares) if stale else 0.0
+    return lower, min(1.0, quantile(0.975, stale + unseen, squares + unseen**2))

@@ -48,10 +48,11 @@ class Looker(Node):
         _holders.set(holders)
         try:
             async with asyncio.timeout(5):
-                stamp = values.find(await self.strategy.peek(Read(self, item, NONE, {})))
+                with self.entered():
+                    stamp = values.find(await self.strategy.peek(Read(self, item, NONE, {})))
         except ConnectionError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self.error = redact(f"{type(error).__name__}: {error}")
             return None
         return (stamp[1], holders.get(stamp)) if stamp and stamp[0] == item else None

@@ -1,0 +1,115 @@
+"""run.json: what a run was, and what only the live run could observe."""
+
+from typing import Any
+
+from pydantic import model_validator
+
+from harness.config import Workload
+from harness.results.figures import Record, Serial
+
+FORMAT = 2
+
+
+class Identity(Record):
+    format: int
+    strategy: str
+    code: str  # one digest for all of `code_files`
+    code_files: dict[str, str]
+    workload: str
+    sweep: dict[str, str]
+    repeat: int
+    command: str
+    started: str
+    machine: dict[str, Any]
+    versions: dict[str, str]
+
+
+class ErrorKind(Record):
+    during: str
+    message: str
+    traceback: str
+    injected: bool
+    timeout: bool
+    count: int
+
+
+class Firing(Record):
+    fault: int  # its place in the workload's list
+    number: int
+    start_ns: int
+    end_ns: int
+    share: float
+    hit: dict[str, int]
+
+
+class WorkerFacts(Record):
+    busy: float
+    wanted: float
+    blocked: float
+    loop_lag_p99_ms: float
+    loop_lag_max_ms: float
+    commands: int
+    queries: int
+    pending_timers: int
+    drained: bool
+    feed_heard_all: bool
+    errors: list[ErrorKind]
+    firings: list[Firing]
+    own_connection: bool
+    stalled_ns: int
+    used_cache: bool
+    code_files: dict[str, str]
+    foreign_files: list[str]
+
+
+class MemoryFacts(Record):
+    keys: int
+    cache_bytes: int
+    overhead_bytes: int
+    entries_seen: int
+    table_rows: int
+    retained_wal_bytes: int | None
+    evictions: int | None
+
+
+class SampleFacts(Record):
+    samples: int
+    cached: int
+    behind: int
+    stuck: int
+    error: str | None
+
+
+class SerialFacts(Serial):
+    shares_memory: bool | None
+
+
+class Observed(Record):
+    workers: list[WorkerFacts]
+    memory: MemoryFacts
+    sampled: SampleFacts
+    commits: int
+    memory_series: list[tuple[float, int]]
+    serial: SerialFacts | None
+    clock_doubt_ns: int
+    operations: int
+
+    @property
+    def own_connection(self) -> bool:
+        """Keys that no command of the seam can have made give away a connection that the strategy opened itself."""
+        unexplained_keys = self.memory.keys > 0 and not any(worker.used_cache for worker in self.workers)
+        return unexplained_keys or any(worker.own_connection for worker in self.workers)
+
+
+class Facts(Identity):
+    config: Workload
+    promises: list[tuple[str, list[str]]]  # each guarantee, and despite what
+    has_feed: bool
+    feed_sees_external_writes: bool | None
+    problems: list[str]
+    observed: Observed | None  # None until the run is complete
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_observed(cls, content: dict[str, Any]) -> dict[str, Any]:
+        return content if "observed" in content else content | {"observed": content if content["complete"] else None}

@@ -1,0 +1,75 @@
+"""Brings stored results up to today's format as they are read. Nothing else knows that there were older ones.
+
+A figure that an older format lacks is null. A workload key that it lacks takes its default, so a new key whose default
+changes what a run does needs a step here that gives old results the value they ran with.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from harness.records import CAUSES
+from harness.results.facts import FORMAT
+
+Content = dict[str, Any]
+
+# What "whatever fails" meant in format 1.
+_CONDITIONS_1 = frozenset(
+    {"external_write", "cache_errors", "cache_outage", "node_crash", "feed_outage", "rollback", "eviction", "replica"}
+)
+KEYS_1 = (
+    "duration", "warmup", "seed", "users", "rate", "workers", "nodes", "db_connections", "cache_client", "keys", "skew",
+    "value_size", "categories", "page_size", "ttl", "timeout", "mix", "read_back", "sample_rate", "delays", "faults",
+    "eviction", "strategies", "thresholds",
+)  # fmt: skip
+
+
+def summary(content: Content) -> Content:
+    if content["format"] == 1:
+        _summary_1_to_2(content)
+    for name in KEYS_1:  # a default must not stand in for a setting that the run had
+        if name not in content["settings"] and name not in ("seed", "strategies", "thresholds"):
+            raise KeyError(f"settings.{name}")
+    content["stale"]["causes"] = dict.fromkeys(CAUSES, 0) | content["stale"]["causes"]  # a newer one was `unknown`
+    return content | {"format": FORMAT}
+
+
+def facts(content: Content, workload_1: Callable[[], Content]) -> Content:
+    """Format 1 kept the workload outside run.json, and `workload_1` fetches it."""
+    if content["format"] == 1:
+        content |= {"code_files": {}, "config": workload_1(), "feed_sees_external_writes": None}
+        for worker in content["workers"] if content["complete"] else ():
+            worker |= {"feed_heard_all": worker["drained"], "code_files": {}, "foreign_files": []}
+        if content["complete"] and content["serial"]:
+            _serial_1_to_2(content["serial"])
+            content["serial"]["shares_memory"] = None
+    return content | {"format": FORMAT}
+
+
+def _summary_1_to_2(content: Content) -> None:
+    content["code_files"] = {}
+    content["ops"]["queued"] = None
+    content["stale"] |= {"age_cut_short": None, "age_bound_ms": None}
+    if content["feed"]:
+        content["feed"] |= {"waiting": None, "lost": None}
+    if content["serial"]:
+        _serial_1_to_2(content["serial"])
+    for fault in content["faults"]:
+        for firing in fault["firings"]:
+            firing["stale_reads"] = None
+    for episode in content["worst"]:
+        episode["cut_short"] = None
+    for promise in content["promises"]:
+        promise["despite"] = _despite_1(promise["text"])
+    for threshold in content["thresholds"]:
+        threshold["cut_short"] = False
+
+
+def _serial_1_to_2(serial: Content) -> None:
+    if serial["entry_bytes"] == 0 and serial["hit"]["queries"] == 0:  # it hit, so the entry was there and not seen
+        serial["entry_bytes"] = None
+
+
+def _despite_1(text: str) -> list[str]:
+    named = _CONDITIONS_1.intersection(re.findall(r"\w+", text))
+    return sorted(named if "with no faults" in text else _CONDITIONS_1 - named)

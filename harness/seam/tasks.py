@@ -1,0 +1,90 @@
+"""A node's timers and tasks, however they were started: they die with it, and their errors are shown."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextvars import Context, ContextVar
+from typing import Any
+
+from harness.seam.causes import NOBODY, Cause, cause
+
+Work = Coroutine[Any, Any, Any]
+_SECONDS_TO_COLLECT = 1  # a task's error is its own code's business if that asks for it so soon
+
+owner: ContextVar[Tasks | None] = ContextVar("owner", default=None)
+
+
+class Tasks:
+    def __init__(self, on_error: Callable[[BaseException], None]) -> None:
+        self.on_lost: Callable[[Cause], None] = lambda _: None
+        self.timers: set[asyncio.Task[Any]] = set()
+        self._on_error = on_error
+        self._alive: dict[asyncio.Task[Any], Cause] = {}
+        self._failed: set[asyncio.Task[Any]] = set()
+        self._ended = False
+        self._loop = asyncio.get_running_loop()
+        self._loop.set_task_factory(_make_task)
+
+    @property
+    def pending(self) -> list[asyncio.Task[Any]]:
+        """Timers, and tasks that an operation left behind. A listener that runs for the node's life is neither."""
+        return [task for task, reason in self._alive.items() if reason.over or task in self.timers]
+
+    def started_by(self, reason: Cause) -> list[asyncio.Task[Any]]:
+        return [task for task, other in self._alive.items() if other is reason]
+
+    def start(self, work: Work, is_timer: bool = False, **options: Any) -> asyncio.Task[Any]:
+        task = asyncio.Task(_without_exit(work), loop=self._loop, **options)
+        self._alive[task] = cause.get()
+        if is_timer:
+            self.timers.add(task)
+        task.add_done_callback(self._forget, context=Context())
+        task.add_done_callback(lambda _: work.close())  # quietly, if it was cancelled before it began
+        if self._ended:  # a callback of the loop's has outlived the node
+            self._lose(task)
+        return task
+
+    def end(self) -> None:
+        self._ended = True
+        self.report_errors()
+        for task in self._alive:
+            self._lose(task)
+
+    def report_errors(self) -> None:
+        for task in list(self._failed):
+            self._report(task)
+
+    def _lose(self, task: asyncio.Task[Any]) -> None:
+        if task.cancel() and self._alive[task] is not NOBODY:
+            self.on_lost(self._alive[task])
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        del self._alive[task]
+        self.timers.discard(task)
+        if failed_unnoticed(task):
+            self._failed.add(task)
+            self._loop.call_later(_SECONDS_TO_COLLECT, self._report, task)
+
+    def _report(self, task: asyncio.Task[Any]) -> None:
+        self._failed.discard(task)
+        if failed_unnoticed(task) and (error := task.exception()):
+            self._on_error(error)
+
+
+def failed_unnoticed(task: asyncio.Task[Any]) -> bool:
+    """asyncio keeps this to itself, and tells only when the task is collected, which may be never."""
+    return task._log_traceback
+
+
+def _make_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:
+    tasks = owner.get()
+    return tasks.start(work, **options) if tasks else asyncio.Task(work, loop=loop, **options)
+
+
+async def _without_exit(work: Work) -> Any:
+    """SystemExit in a task would stop the event loop."""
+    try:
+        return await work
+    except SystemExit as end:
+        raise RuntimeError(f"sys.exit({end.code!r}) was called").with_traceback(end.__traceback__) from None

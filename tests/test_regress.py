@@ -1,0 +1,111 @@
+"""`regress` runs each side's whole tree."""
+
+import json
+import os
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+from support import ROOT, SMALL, Result, stalebench, write_files
+
+from harness import catalog
+from harness.config import Workload
+from harness.tree import Tree
+
+SETS = [word for key, value in (SMALL | {"duration": "700ms"}).items() for word in ("--set", f"{key}={value}")]
+SHOP = {
+    "bench/mine.py": """
+        from harness import Strategy
+        from defaults import PAUSE
+
+        class Mine(Strategy):
+            class Options(Strategy.Options):
+                pause: int = PAUSE
+
+            async def write(self, change):
+                from shop import cache
+                await change.commit()
+                await cache.invalidate(self.cache, change.key)
+    """,
+    "bench/defaults.py": "PAUSE = 1",
+    "src/shop/__init__.py": "",
+    "src/shop/cache.py": """
+        from pathlib import Path
+
+        SCRIPT = Path(__file__).with_name("drop.lua").read_text() + Path("tail.lua").read_text()
+
+        async def invalidate(cache, key):
+            await cache.eval(SCRIPT, 1, key)
+    """,
+    "src/shop/drop.lua": "redis.call('DEL', KEYS[1]) ",
+    "tail.lua": "return 1",
+    ".gitattributes": "*.lua export-ignore",
+}
+
+
+def commit(folder, files):
+    write_files(folder, files)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "base"]):
+        subprocess.run([*git, *words], cwd=folder, check=True)
+
+
+def regress(folder, *arguments, **options):
+    for attempt in range(3):  # again if the machine stalled
+        out = folder / f"out-{attempt}"
+        done = stalebench("regress", "HEAD", "--repeat", 1, "--out", out, *SETS, *arguments, cwd=folder, **options)
+        if "generator" not in done.stdout and "was blocked" not in done.stdout:
+            break
+    return done, Result(out / "base"), Result(out / "head")
+
+
+@pytest.mark.parametrize("on_path", [False, True], ids=["plain", "PYTHONPATH"])
+def test_the_base_runs_its_own_packages_defaults_and_files(tmp_path, on_path):
+    commit(tmp_path, SHOP)
+    write_files(tmp_path, {"src/shop/drop.lua": "", "tail.lua": "return 2", "bench/defaults.py": "PAUSE = 2"})
+    env = os.environ | ({"PYTHONPATH": str(tmp_path / "src")} if on_path else {})
+    done, base, head = regress(tmp_path, "-s", "bench/mine.py", env=env)
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert "FAILED: mine on ci: stale rate" in done.stdout
+    assert [side["mine"]["options"]["mine"]["pause"] for side in (base, head)] == [1, 2]
+    old, new = base["mine"]["code_files"], head["mine"]["code_files"]
+    assert {name.rpartition("/")[2] for name in old if old[name] != new[name]} == {"defaults", "drop.lua", "tail.lua"}
+    assert "shop.cache" in old
+    assert base["mine"]["code"] != head["mine"]["code"]
+
+
+def test_an_installed_copy_does_not_stand_in_for_either_side(tmp_path, monkeypatch):
+    strategy = (
+        "import shop, strategies.lease as s\nclass A(s.Lease):\n class Options(s.Lease.Options): side: str = shop.SIDE"
+    )
+    for side in ("old", "new"):
+        write_files(tmp_path / side, {"mine.py": strategy, "libs/shop/src/shop/__init__.py": f"SIDE = '{side}'"})
+    write_files(tmp_path, {"new/.venv/site-packages/shop/__init__.py": "SIDE = 'installed'"})
+    monkeypatch.syspath_prepend(tmp_path / "new/.venv/site-packages")
+    folders = Tree().including([tmp_path / "new", tmp_path / "new/libs/shop"]).folders
+    for side, other in (("old", "new"), ("new", "old")):
+        tree = Tree(folders, str(tmp_path / side), str(tmp_path / other))
+        assert catalog.specify(tmp_path / "new/mine.py", Workload(), "", tree).options["side"] == side
+
+
+def test_a_base_that_opens_the_working_trees_file_is_invalid(tmp_path):
+    source = (ROOT / "strategies/delete_after.py").read_text() + f"\nopen({str(tmp_path / 'drop.lua')!r}).close()"
+    commit(tmp_path, {"mine.py": source, "drop.lua": ""})
+    done, *_ = regress(tmp_path, "-s", "mine.py")
+    assert done.returncode == 3
+    assert "drop.lua, which belongs to the other revision" in done.stdout
+
+
+def test_an_extra_round_trip_and_a_new_strategy_that_raises_both_fail(tmp_path):
+    source = (ROOT / "strategies/delete_after.py").read_text()
+    commit(tmp_path, {"mine.py": source})
+    changed = {"mine.py": "await self.cache.exists(change.key)", "fresh.py": "assert not change.key.endswith('1')"}
+    write_files(tmp_path, {name: f"{source}        {line}\n" for name, line in changed.items()})
+    outputs = ["--markdown", "gate.md", "--junit", "gate.xml", "--benchmark-json", "gate.json"]
+    done, *_ = regress(tmp_path, "-s", "mine.py", "-s", "fresh.py", *outputs)
+    assert done.returncode == 1
+    assert "FAILED: mine on ci: Redis commands per write: from 1 to 2" in done.stdout
+    assert "FAILED: fresh on ci: errors: raised" in done.stdout
+    assert "| mine on ci | Redis commands per write | from 1 to 2 |" in (tmp_path / "gate.md").read_text()
+    assert "from 1 to 2" in [each.get("message") for each in ElementTree.parse(tmp_path / "gate.xml").iter("failure")]
+    assert {tuple(entry) for entry in json.loads((tmp_path / "gate.json").read_text())} == {("name", "unit", "value")}
