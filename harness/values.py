@@ -2,6 +2,8 @@
 
 import re
 from binascii import a2b_base64, b2a_base64, crc32
+from functools import lru_cache
+from random import Random
 from struct import Struct
 from struct import error as StructError
 
@@ -11,9 +13,27 @@ _SEAL = Struct(">2sI")
 _STAMP = Struct(">iIQ2x")
 _unpack_header = Struct(">2sIiIQ2x").unpack
 _HEADER = re.compile(rb"sb[A-Za-z0-9+/]{28}AA")
+# Base64's letters, which need no escaping, but without the s that starts a header.
+_LETTERS = 4 * b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqr-tuvwxyz0123456789+/"
+_PADDINGS = 65_521
 
 # The item (a product's id, or the complement of a page's number), the version and the write id.
 Stamp = tuple[int, int, int]
+
+
+def noise(size: int) -> bytes:
+    """Text for bodies, the same in every run. At six random bits a byte, it compresses to three quarters at best."""
+    return Random(0).randbytes(size).translate(_LETTERS)
+
+
+def padded(body: bytes, size: int, item: int) -> bytes:
+    start = item * 7919 % _PADDINGS
+    return body + _padding(size)[start : start + max(0, size - len(body))]
+
+
+@lru_cache(maxsize=1)
+def _padding(size: int) -> bytes:
+    return noise(size + _PADDINGS)
 
 
 def encode(item: int, version: int, write_id: int, body: bytes) -> bytes:
