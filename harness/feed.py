@@ -29,15 +29,19 @@ class Source:
     """Where a feed connects. A feed outage ends the connections that are named `application`."""
 
     def __init__(self, url: str, schema: str) -> None:
-        self.url = url
+        from harness.servers import postgres_url
+
         self.schema = schema  # also the name for a slot, a publication or a channel: the harness removes those
         self.application = f"{schema}_feed"
+        self.options = postgres_url.for_feed(url, self.application)  # the same as `url`, under libpq's names
+        self.url = postgres_url.as_url(self.options)
+        self._given_url = url
         self.queries = 0  # a feed that polls counts its statements here
 
     async def connect(self) -> asyncpg.Connection:
         from harness.servers.postgres import connect
 
-        return await connect(self.url, self.schema, self.application)
+        return await connect(self._given_url, self.schema, self.application)
 
     async def pause(self, interval: timedelta) -> None:
         await asyncio.sleep(interval.total_seconds())
@@ -49,6 +53,7 @@ Emit = Callable[[int, int, int, int, Any], None]
 
 class Feed(ABC):
     logical = False  # needs wal_level=logical and the REPLICATION privilege
+    connections = 1  # the most that it has open to PostgreSQL at a time
     sees_external_writes = True
     explorable = True  # delivers quickly enough for the race explorer to wait for each event
     quiet = timedelta(milliseconds=100)  # this long without an event means that none is under way

@@ -15,7 +15,7 @@ from harness.seam.node import Connections, Injected, Node
 from harness.seam.operations import event_for
 from harness.seam.wire import Command
 from harness.servers import postgres
-from harness.servers.addresses import Addresses
+from harness.servers.addresses import Addresses, redact
 
 PATIENCE_SECONDS = 5
 RAISED = "it raised"
@@ -78,12 +78,13 @@ class Stage:
         self.limits: set[str] = set()  # why the current scenario is not exhausted
         self.contents: tuple[tuple[bytes, int, bytes], ...] = ()  # key, whether it expires, value
         self.wrote_tables = self.wrote_product = False
+        self._url = addresses.postgres
         self._source = _OnDemand(addresses.postgres, self.layout.name)
         self._events: asyncio.Queue[Event] = asyncio.Queue()
 
     @contextlib.asynccontextmanager
     async def set_up(self) -> AsyncIterator[None]:
-        connection = await postgres.connect(self._source.url, self.layout.name)
+        connection = await postgres.connect(self._url, self.layout.name)
         streaming = None
         try:
             await postgres.create_schema(connection, self.layout)
@@ -115,7 +116,7 @@ class Stage:
 
     def note_error(self, error: BaseException) -> None:
         if not isinstance(error, Injected | asyncio.CancelledError):
-            self.limits.add(f"{RAISED} {type(error).__name__}: {error}"[:200])
+            self.limits.add(redact(f"{RAISED} {type(error).__name__}: {error}")[:200])
 
     async def reset(self) -> None:
         restores = [("RESTORE", key, 86400000 * expires, value) for key, expires, value in self._first_contents]

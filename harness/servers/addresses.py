@@ -1,13 +1,19 @@
 """Server URLs, and keeping their passwords out of everything that is shown or stored."""
 
+import json
 import os
+import re
 from dataclasses import dataclass
 from typing import Self
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, unquote_plus, urlsplit
 
 from harness.errors import BadInput
 
 _SCHEMES = {"postgres": ("postgres", "postgresql"), "redis": ("redis", "rediss", "unix")}
+# Clients disagree on where a password with one of these ends, and then print the rest as a host, a port or an option.
+_AMBIGUOUS = re.compile(r"[#\x00-\x20]|%(?![0-9A-Fa-f]{2})|%00|@.*@|://.*[/?].*@")
+_QUERY_PASSWORD = re.compile(r"[?&](?:ssl_?)?password=([^&]*)")
+_REDIS_OPTION = re.compile(r"(db|username|password|protocol|client_name|health_check_interval|(ssl|socket|retry)_\w+)=")
 _passwords: set[str] = set()
 
 
@@ -17,6 +23,7 @@ class Addresses:
     redis: str
     replica: str = ""
     private: str = ""  # "redis" if that server holds nothing but the run's keys
+    borrowed: str = ""  # "postgres" if that server is the user's own, and outlives the command
 
     def __post_init__(self) -> None:
         check_url("postgres", self.postgres)
@@ -42,23 +49,32 @@ def ignore_client_variables() -> None:
 
 
 def check_url(server: str, url: str) -> None:
-    """Refuse a malformed URL without repeating it, and remember its password for `redact`."""
+    """Refuse a malformed URL without repeating any of it, and remember its password for `redact`."""
     try:
         parts = urlsplit(url)
         _ = parts.port
     except ValueError:
         parts = None
-    if not parts or parts.scheme not in _SCHEMES[server] or "@" in parts.path + parts.fragment:
+    schemes = tuple(f"{scheme}://" for scheme in _SCHEMES[server])
+    if not parts or not url.startswith(schemes) or _AMBIGUOUS.search(url):
         raise BadInput(
-            f"--{server} is not a URL like {_SCHEMES[server][0]}://user:password@host:port/database; "
-            "percent-encode any / ? # [ ] in the password"
+            f"--{server} is not a URL like {schemes[0]}user:password@host:port/database; "
+            "percent-encode any @ / ? # % & [ ] or space in the user, the password and the options"
         )
-    query = parse_qs(parts.query)
-    if not (parts.hostname or "host" in query or parts.scheme == "unix"):
+    if not (parts.hostname or parse_qs(parts.query).keys() & {"host", "hostaddr"} or parts.scheme == "unix"):
         raise BadInput(f"--{server} names no host")
-    for password in (parts.password, *query.get("password", ()), *query.get("sslpassword", ())):
-        if password:
-            _passwords.update((password, unquote(password)))
+    if server == "postgres":
+        from harness.servers.postgres_url import options_of  # libpq takes a while to load
+
+        options_of(url)
+    elif not all(map(_REDIS_OPTION.match, parts.query.partition("password=")[2].split("&")[1:])):
+        raise BadInput("--redis has an unknown option after its password; percent-encode any & in the password")
+    # redis-cli reads a lone name before the @ as a password.
+    lone = parts.username if server == "redis" and parts.password is None else None
+    for password in filter(None, (parts.password, lone, *_QUERY_PASSWORD.findall(url))):
+        for plain in (password, unquote(password), unquote_plus(password)):
+            escaped = repr(plain)[1:-1], repr(plain.encode(errors="replace"))[2:-1], json.dumps(plain)[1:-1]
+            _passwords.update((plain, quote(plain, safe="", errors="replace"), *escaped))
 
 
 def redact(text: str) -> str:

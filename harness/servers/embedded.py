@@ -67,6 +67,7 @@ class Servers:
             choice.postgres or self._postgres_url(self._ports[0]),
             choice.redis or f"redis://:{self._password}@127.0.0.1:{self._ports[1]}",
             private="" if choice.redis else "redis",
+            borrowed="postgres" if choice.postgres else "",
         )
 
     def wait(self) -> None:

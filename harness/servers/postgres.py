@@ -1,13 +1,18 @@
-"""A run's schema in PostgreSQL: creating it, its statements, and removing all that belongs to it."""
-
-import asyncio
+"""A run's schema in PostgreSQL: creating it, and its statements."""
 
 import asyncpg
 
+from harness import values
+from harness.errors import Failure
 from harness.layout import Layout
-from harness.values import HEADER_SIZE
+from harness.servers.postgres_removal import MARK
+from harness.servers.postgres_removal import end_connections as end_connections
+from harness.servers.postgres_removal import remove_run as remove_run
+from harness.servers.postgres_session import LOST_CONNECTION as LOST_CONNECTION
+from harness.servers.postgres_session import connect as connect
+from harness.servers.postgres_session import connect_when_back as connect_when_back
 
-LOST_CONNECTION = (OSError, asyncpg.InterfaceError, asyncpg.PostgresConnectionError, asyncpg.OperatorInterventionError)
+_TEXT_BYTES = 16 * 2**20  # the bodies are cut from one text, and overlap if they would need a longer one than this
 
 _TABLES = """
 CREATE TABLE categories (id int PRIMARY KEY, version int NOT NULL DEFAULT 1, write_id bigint NOT NULL DEFAULT 0)
@@ -51,20 +56,37 @@ UPDATE_WITH_CATEGORY = _UPDATE.format(
 )
 
 
-async def connect(url: str, schema: str, application: str | None = None) -> asyncpg.Connection:
-    settings = {"search_path": schema, "application_name": application or schema}
-    settings["default_transaction_isolation"] = "read committed"
-    return await asyncpg.connect(url, server_settings=settings, timeout=10)
+def aborted(error: BaseException) -> bool:
+    """Whether the server has said that the statement failed. After FATAL or silence, a commit may have landed."""
+    return isinstance(error, asyncpg.PostgresError) and getattr(error, "severity_en", None) == "ERROR"
+
+
+def would_publish(publication: str) -> str:
+    return (
+        f"the publication {publication} would send the run's tables to its subscribers, which stops their "
+        "replication. Fix: give stalebench a database of its own (CREATE DATABASE stalebench)"
+    )
 
 
 async def create_schema(connection: asyncpg.Connection, layout: Layout) -> None:
-    await connection.execute(f"CREATE SCHEMA {layout.name}; {_TABLES}")
+    name = layout.name
+    async with connection.transaction():
+        await connection.execute(f"CREATE SCHEMA {name}; COMMENT ON SCHEMA {name} IS '{MARK}{name}'; {_TABLES}")
+        # The check before load cannot foresee an event trigger that publishes new tables, or a later publication.
+        published = "SELECT quote_ident(pubname) FROM pg_publication_tables WHERE schemaname = $1"
+        if publication := await connection.fetchval(published, name):
+            raise Failure(f"PostgreSQL: {would_publish(publication)}")
+    size = layout.value_size - values.HEADER_SIZE
+    step = max(1, min(size, _TEXT_BYTES // layout.products))
     await connection.execute(
         """INSERT INTO products (id, category, price, body)
-           SELECT id, id % $2, id::bigint * 7919 % 100000, $3 FROM generate_series(0, $1 - 1) AS id""",
+           SELECT id, id % $2, id::bigint * 7919 % 100000, substr($3::bytea, 1 + id * $4, $5)
+           FROM generate_series(0, $1 - 1) AS id""",
         layout.products,
         layout.categories,
-        b"x" * (layout.value_size - HEADER_SIZE),
+        values.noise((layout.products - 1) * step + size),
+        step,
+        size,
     )
     await connection.execute("ALTER TABLE products ADD PRIMARY KEY (id)")
     if layout.pages:
@@ -80,38 +102,3 @@ async def strategy_tables(connection: asyncpg.Connection, schema: str) -> list[s
         schema,
     )
     return [row[0] for row in rows]
-
-
-async def end_connections(connection: asyncpg.Connection, application_prefix: str) -> int:
-    """Terminate this run's other connections of that name, and its slot's, which Debezium names itself; count them."""
-    ended = await connection.fetch(
-        """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-           WHERE usename = current_user AND pid <> pg_backend_pid() AND (
-               starts_with(application_name, $1)
-               OR pid IN (SELECT active_pid FROM pg_replication_slots WHERE slot_name = current_schema()))""",
-        application_prefix,
-    )
-    return len(ended)
-
-
-async def remove_run(connection: asyncpg.Connection, name: str) -> None:
-    """Slots go first: one that is left behind can fill a disk."""
-    slots = "FROM pg_replication_slots WHERE starts_with(slot_name, $1)"
-    for attempts_left in reversed(range(100)):
-        await end_connections(connection, name)
-        await connection.execute(f"SELECT pg_terminate_backend(active_pid) {slots} AND active", name)
-        try:
-            await connection.execute(f"SELECT pg_drop_replication_slot(slot_name) {slots}", name)
-            break
-        except asyncpg.ObjectInUseError:
-            if not attempts_left:
-                raise
-            await asyncio.sleep(0.05)
-    drops = await connection.fetch(
-        """SELECT format('DROP PUBLICATION %I', pubname) FROM pg_publication WHERE starts_with(pubname, $1)
-           UNION ALL
-           SELECT format('DROP SCHEMA %I CASCADE', nspname) FROM pg_namespace WHERE starts_with(nspname, $1)""",
-        name,
-    )
-    for (statement,) in drops:
-        await connection.execute(statement)

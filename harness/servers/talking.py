@@ -8,10 +8,12 @@ from redis.exceptions import RedisError
 
 from harness.errors import Failure
 
+_FROM_POSTGRES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+
 
 @contextmanager
 def talking_to(server: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, TypeError, RedisError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+    except (OSError, ValueError, TypeError, RedisError, *_FROM_POSTGRES) as error:
         raise Failure(f"{server}: {str(error) or type(error).__name__}") from None

@@ -11,13 +11,23 @@ from datetime import timedelta
 from importlib.util import find_spec
 from typing import Any
 
-from psycopg2.extensions import parse_dsn
+import asyncpg
 
 from harness.feed import Emit, Event
 from strategies.feeds.wal import SlotFeed
 
 MARK = "changes "
 STREAMING = "SELECT active FROM pg_replication_slots WHERE slot_name = $1"
+# libpq's options under the names of Debezium and its JDBC driver, and those that the driver would silently ignore.
+PASSED_ON = {
+    **{name: f"database.{name}" for name in ("user", "password", "sslcert", "sslkey", "sslpassword", "sslrootcert")},
+    "application_name": "driver.ApplicationName",
+    "options": "driver.options",
+    "channel_binding": "driver.channelBinding",
+    "connect_timeout": "driver.connectTimeout",
+    "sslnegotiation": "driver.sslNegotiation",
+}
+UNSUPPORTED = {"require_auth", "sslcrl", "sslcrldir", "ssl_min_protocol_version", "hostaddr"}
 
 
 def missing() -> str | None:
@@ -30,11 +40,17 @@ def missing() -> str | None:
 
 class DebeziumFeed(SlotFeed):
     explorable = False
+    connections = 4
 
     def __init__(self, lag: timedelta, poll: timedelta) -> None:
         super().__init__(lag)
         self.poll, self.quiet = poll, self.quiet + 2 * poll
         self.engine: Any = None
+
+    async def install(self, connection: asyncpg.Connection) -> None:
+        if refused := ", ".join(sorted(UNSUPPORTED & self.source.options.keys())):
+            raise ValueError(f"Debezium's driver cannot obey {refused} in --postgres")
+        await super().install(connection)
 
     async def stream(self, emit: Emit, connected: Callable[[], None]) -> None:
         pipe = asyncio.subprocess.PIPE
@@ -84,7 +100,10 @@ class DebeziumFeed(SlotFeed):
         connected()
 
     def _properties(self) -> dict[str, Any]:
-        dsn, name = parse_dsn(self.source.url), self.source.schema
+        dsn, name = self.source.options, self.source.schema
+        sslmode = dsn.get("sslmode", "prefer")
+        if sslmode == "require" and "sslrootcert" in dsn:  # libpq then verifies the certificate, and JDBC would not
+            sslmode = "verify-ca"
         return {
             "name": name,
             "topic.prefix": name,
@@ -92,8 +111,8 @@ class DebeziumFeed(SlotFeed):
             "database.hostname": dsn["host"],
             "database.port": dsn.get("port", 5432),
             "database.dbname": dsn.get("dbname") or dsn.get("user"),
-            **{f"database.{key}": value for key, value in dsn.items() if key in ("user", "password") or "ssl" in key},
-            "driver.ApplicationName": self.source.application,
+            "database.sslmode": sslmode,
+            **{PASSED_ON[key]: value for key, value in dsn.items() if key in PASSED_ON},
             "plugin.name": "pgoutput",
             "slot.name": name,
             "publication.name": name,
@@ -103,6 +122,8 @@ class DebeziumFeed(SlotFeed):
             "snapshot.mode": "no_data",
             "offset.storage": "org.apache.kafka.connect.storage.MemoryOffsetBackingStore",  # the slot remembers
             "offset.flush.interval.ms": 1000,
+            "lsn.flush.mode": "connector_and_driver",  # or the slot would stand still while only other tables change
+            "heartbeat.interval.ms": 1000,
             "poll.interval.ms": self.poll // timedelta(milliseconds=1),
             "errors.max.retries": 0,
             "converter.schemas.enable": "false",

@@ -14,7 +14,7 @@ from harness.feed import Emit, Event, Feed
 
 
 class SlotFeed(Feed):
-    """A permanent slot, made before load starts: only that kind resumes after a reconnect."""
+    """A permanent slot, made before load starts: only that kind resumes after a reconnect. The harness drops it."""
 
     logical = True
 
@@ -25,7 +25,7 @@ class SlotFeed(Feed):
 
 
 class WalFeed(SlotFeed):
-    handled_lsn = 0
+    emitted_lsn = handled_lsn = 0
 
     async def stream(self, emit: Emit, connected: Callable[[], None]) -> None:
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
@@ -43,7 +43,10 @@ class WalFeed(SlotFeed):
                     elif message.payload[:1] == b"C":  # its position is the end of the transaction
                         for row in rows:
                             emit(*row, message.data_start)
+                            self.emitted_lsn = max(self.emitted_lsn, message.data_start)
                         rows.clear()
+                        if self.handled_lsn >= self.emitted_lsn:  # or other tables' commits would pile up in the WAL
+                            self.handled_lsn = max(self.handled_lsn, message.data_start)
                 cursor.send_feedback(flush_lsn=self.handled_lsn)  # goes out with the next status message
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(0.5):
@@ -57,9 +60,7 @@ class WalFeed(SlotFeed):
 
     def _open(self) -> Any:
         source = self.source
-        connection = psycopg2.connect(
-            source.url, connection_factory=LogicalReplicationConnection, application_name=source.application
-        )
+        connection = psycopg2.connect(source.url, connection_factory=LogicalReplicationConnection)
         cursor = connection.cursor()
         options = {"proto_version": "1", "publication_names": source.schema}
         cursor.start_replication(source.schema, start_lsn=self.handled_lsn, options=options, status_interval=1)
