@@ -53,7 +53,7 @@ class Read(Query, Cause):
             category, page = layout.place(self.item)
             size = layout.page_size
             version, write_id, rows = await pool.run("fetchrow", postgres.LOAD_PAGE, category, size, page * size)
-            body = (rows or "").encode().ljust(layout.value_size - values.HEADER_SIZE)
+            body = values.padded((rows or "").encode(), layout.value_size - values.HEADER_SIZE, self.item)
         node.loaded(self.item, version, self)
         return values.encode(self.item, version, write_id, body)
 
@@ -95,8 +95,9 @@ class Write(Change, Cause):
         try:
             self._may_commit(connection)
             await self._update(connection)
-        except BaseException:
-            pool.discard(connection)
+        except BaseException as error:
+            pool.release_after(error, connection)
+            self._raise_if_aborted(error)
             raise
         self._committed()
         pool.release(connection)
@@ -121,7 +122,7 @@ class Write(Change, Cause):
                 self._committed()
             elif statement == COMMIT:
                 self.in_doubt = None
-                raise RuntimeError("a statement failed inside the transaction, so COMMIT rolled it back")
+                raise RolledBack("a statement failed inside the transaction, so COMMIT rolled it back")
 
         try:
             await node.call_db(UPDATE, begin)
@@ -133,6 +134,12 @@ class Write(Change, Cause):
                 await node.call_db(ROLLBACK, end, ROLLBACK)
                 raise
             await node.call_db(COMMIT, end, COMMIT)
+        except asyncpg.PostgresError as error:
+            if held and postgres.aborted(error):  # the UPDATE or the COMMIT itself
+                self.holds_lock = False
+                node.primary.release_after(error, held.pop())
+            self._raise_if_aborted(error)
+            raise
         finally:
             if held:
                 self.holds_lock = False
@@ -155,6 +162,11 @@ class Write(Change, Cause):
         if self.over or self.in_doubt or self.commit_ns != NONE:
             raise RuntimeError("a change commits once, before write() returns")
         self.in_doubt = connection.get_server_pid()
+
+    def _raise_if_aborted(self, error: BaseException) -> None:
+        if postgres.aborted(error):
+            self.in_doubt = None  # so the strategy may try again
+            raise RolledBack(f"{type(error).__name__}: {error}") from error
 
     def _committed(self) -> None:
         self.commit_ns, self.in_doubt = self.node.now_ns(), None

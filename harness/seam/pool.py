@@ -42,12 +42,19 @@ class Pool:
         self._open.discard(connection)
         self._turns.release()
 
+    def release_after(self, error: BaseException, connection: asyncpg.Connection) -> None:
+        """A failed statement leaves its connection fit for use, and a new one would cost the next caller time."""
+        if postgres.aborted(error) and not connection.is_closed() and not connection.is_in_transaction():
+            self.release(connection)
+        else:
+            self.discard(connection)
+
     async def run(self, method: str, sql: str, *args: Any) -> Any:
         connection = await self.acquire()
         try:
             result = await getattr(connection, method)(sql, *args)
-        except BaseException:
-            self.discard(connection)
+        except BaseException as error:
+            self.release_after(error, connection)
             raise
         self.release(connection)
         return result
