@@ -10,6 +10,7 @@ import asyncpg
 
 from harness.layout import as_text
 from harness.servers import keyspace, postgres
+from harness.servers.talking import talking_to
 from harness.verify.sampler import Looker
 
 _SAMPLE = 4000  # keys; larger key spaces are estimated from this many
@@ -18,6 +19,11 @@ _USAGE = """
 local sizes = {}
 for place, key in ipairs(KEYS) do sizes[place] = redis.call('MEMORY', 'USAGE', key, 'SAMPLES', 0) or 0 end
 return sizes
+"""
+_WAL_LOOK_NS = 73_000_000  # out of step with feeds that confirm at round intervals
+_UNCONFIRMED = """
+SELECT sum(greatest(pg_current_wal_lsn() - confirmed_flush_lsn, 0))::bigint FROM pg_replication_slots
+WHERE starts_with(slot_name, $1)
 """
 
 
@@ -46,6 +52,20 @@ async def in_postgres(connection: asyncpg.Connection, schema: str) -> dict[str, 
         "SELECT sum(pg_current_wal_lsn() - restart_lsn)::bigint FROM pg_replication_slots WHERE slot_name = $1", schema
     )
     return {"table_rows": sum(rows), "retained_wal_bytes": retained or 0}
+
+
+async def retained_wal(connection: asyncpg.Connection, schema: str, start_ns: int, end_ns: int) -> int:
+    """The WAL that the run's slots have not confirmed, as a mean over the window, since feeds confirm in bursts.
+
+    It is not counted from `restart_lsn`, which moves only with a record that PostgreSQL writes every 15 s."""
+    looks = []
+    for due_ns in range(start_ns, end_ns, min(_WAL_LOOK_NS, (end_ns - start_ns) // 10)):
+        await asyncio.sleep((due_ns - monotonic_ns()) / 1e9)
+        with talking_to("PostgreSQL stopped answering"):
+            looks.append(await connection.fetchval(_UNCONFIRMED, schema, timeout=15) or 0)
+        if monotonic_ns() >= end_ns:
+            break
+    return sum(looks) // len(looks)
 
 
 async def follow(redis: Any, pattern: str, start_ns: int, end_ns: int, series: list[tuple[float, int]]) -> None:
