@@ -116,6 +116,17 @@ def test_a_connection_lost_in_the_commit_stays_in_doubt(addresses, write):
     with_node(addresses, test)
 
 
+def test_a_transaction_timeout_is_turned_off(addresses):
+    async def timeout():
+        connection = await postgres.connect(f"{addresses.postgres}&options=-ctransaction_timeout%3D5s", "pg_catalog")
+        try:
+            return await connection.fetchval("SHOW transaction_timeout")
+        finally:
+            await connection.close()
+
+    assert asyncio.run(timeout()) == "0"
+
+
 @pytest.mark.parametrize("size", [32, 200, 500_000])
 def test_values_have_their_size_differ_and_hardly_compress(addresses, size):
     async def test(node):

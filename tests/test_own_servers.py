@@ -23,6 +23,7 @@ from harness.layout import Layout, new_run_name
 from harness.servers import guest_postgres, install, postgres
 from harness.servers.addresses import check_url, redact
 from harness.servers.embedded import free_port
+from harness.servers.postgres_url import SESSION_SETTINGS
 
 PGBOUNCER = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
 
@@ -182,7 +183,11 @@ def test_a_feed_must_not_become_a_synchronous_standby(host):
 
 
 @pytest.mark.skipif(not PGBOUNCER, reason="needs PgBouncer")
-@pytest.mark.parametrize("ignored", ["", "search_path,default_transaction_isolation"])
+@pytest.mark.parametrize(
+    "ignored",
+    ["", ",".join(["search_path", "default_transaction_isolation", *SESSION_SETTINGS])],
+    ids=["strict", "lax"],
+)
 @pytest.mark.parametrize("mode", ["session", "transaction"])
 def test_a_pooler_is_refused_before_anything_is_created(host, supervisor, mode, ignored):
     port, settings, users = free_port(), host.folder / "pgbouncer.ini", host.folder / "users"

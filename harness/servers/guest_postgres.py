@@ -64,7 +64,6 @@ async def _check_postgres(connection: asyncpg.Connection, runs: Sequence[Run]) -
     role, database = facts["role"], facts["database"]
     feeds = [(run, run.spec.build(run.workload).feed()) for run in runs]
     needs = {
-        "stalebench needs version 14 or later": connection.get_server_version().major >= 14,
         "this is a standby; name the primary": not facts["standby"],
         f"{role} cannot create a schema. Fix: GRANT CREATE ON DATABASE {database} TO {role}": facts["creates"],
         postgres.would_publish(facts["publication"]): not facts["publication"],

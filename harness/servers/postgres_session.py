@@ -33,7 +33,7 @@ _TCP_OPTIONS = {
 
 async def connect(url: str, schema: str, application: str | None = None) -> asyncpg.Connection:
     options = options_of(url)
-    settings = {"search_path": schema, "application_name": application or schema}
+    settings = {"search_path": schema, "application_name": application or schema, **SESSION_SETTINGS}
     settings["default_transaction_isolation"] = "read committed"
     try:
         connection = await asyncpg.connect(
@@ -47,6 +47,10 @@ async def connect(url: str, schema: str, application: str | None = None) -> asyn
     except asyncpg.ProtocolViolationError as error:
         if "unsupported startup parameter" in str(error):
             raise Failure(_POOLER) from None
+        raise
+    except asyncpg.UndefinedObjectError as error:
+        if "idle_session_timeout" in str(error):
+            raise Failure("PostgreSQL: stalebench needs version 14 or later") from None
         raise
     try:
         _keep_alive(connection, options)
@@ -72,14 +76,10 @@ async def connect_when_back(url: str, schema: str, application: str, seconds: fl
 async def _make_own(connection: asyncpg.Connection, schema: str) -> None:
     """A pooler makes up the backend's id and may drop the search path. Its sessions are also other people's, so this
     statement is not a prepared one, and changes nothing there."""
-    # Joined with pg_settings, since not every version has them all.
-    wanted = ", ".join(map(str, (SESSION_SETTINGS | {"transaction_timeout": "0"}).items()))
-    status = await connection.execute(
-        f"""SELECT set_config(name, value, false) FROM (VALUES {wanted}) AS wanted (name, value)
-            JOIN pg_settings USING (name)
-            WHERE pg_backend_pid() = {connection.get_server_pid()} AND current_setting('search_path') = '{schema}'"""
-    )
-    if status == "SELECT 0":
+    # Servers before 17 would refuse this timeout among the settings of the handshake.
+    change = "set_config('transaction_timeout', '0', false)" if connection.get_server_version().major >= 17 else ""
+    own = f"pg_backend_pid() = {connection.get_server_pid()} AND current_setting('search_path') = '{schema}'"
+    if await connection.execute(f"SELECT {change} WHERE {own}") == "SELECT 0":
         raise Failure(_POOLER)
 
 
