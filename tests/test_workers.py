@@ -118,3 +118,23 @@ def test_a_worker_stops_within_seconds_of_its_masters_death(cluster):
     assert (worker.returncode, "no master answers" in output) == (3, True)
     assert not any(child.is_running() for child in children)
     assert subprocess.run([STALEBENCH, "clean"], env=cluster.env, capture_output=True).returncode == 0
+
+
+def test_a_worker_whose_time_of_day_is_wrong_tells_strategies_the_masters(cluster, tmp_path):
+    # Namespaces cannot shift the time of day, so the worker's Python is told another.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import time\nreal = time.time_ns\n"
+        "time.time_ns = lambda: real() + 3600 * 10**9\ntime.time = lambda: time.time_ns() / 1e9\n"
+    )
+    (tmp_path / "tells.py").write_text(
+        "import pathlib, time\nfrom strategies.no_cache import NoCache\n"
+        "class Tells(NoCache):\n"
+        "    async def write(self, change):\n"
+        "        await super().write(change)\n"
+        f"        told = pathlib.Path({str(tmp_path / 'told')!r})\n"
+        "        told.exists() or told.write_text(str(time.time() - self.now()))\n"
+    )
+    master = cluster.master(1, [tmp_path / "tells.py"], {"duration": "300ms"})
+    cluster.worker(PYTHONPATH=str(tmp_path))
+    master.communicate(timeout=60)
+    assert float((tmp_path / "told").read_text()) == pytest.approx(3600, abs=0.1)

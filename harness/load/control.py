@@ -14,7 +14,7 @@ from harness.errors import Failure
 from harness.layout import Layout
 from harness.load.master import Master
 from harness.plan import Run
-from harness.servers import guest_redis, keyspace, postgres
+from harness.servers import guest_redis, keyspace, postgres, slot_warden
 from harness.servers.addresses import Addresses, redact
 from harness.servers.redis_watch import RedisWatch
 from harness.servers.talking import talking_to
@@ -56,7 +56,8 @@ class Control:
         assert self._sampler
         end_ns = window_ns + int(self._workload.duration.total_seconds() * 1e9)
         series = memory.follow(self._redis, self._keys, window_ns, end_ns, self._memory_series)
-        self._watchers = [self._start(self._sampler.run(window_ns, end_ns)), self._start(series)]
+        self._wal = self._start(memory.retained_wal(self._database, self._layout.name, window_ns, end_ns))
+        self._watchers = [self._wal, self._start(self._sampler.run(window_ns, end_ns)), self._start(series)]
 
     def check(self) -> None:
         if self._alarm:
@@ -123,6 +124,8 @@ class Control:
             raise
         except BaseException as error:  # no signal reaches this thread, so even SystemExit is the strategy's
             raise Failure(f"{self._run.spec.name} could not be created: {type(error).__name__}: {error}") from None
+        if addresses.borrowed and self._looker.strategy.feed():
+            await slot_warden.post(addresses.postgres, self._layout.name)
         await self._looker.connect()
         self._sampler = Sampler(self._looker, self._workload)
         redis = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {info['redis_version']}"
@@ -151,13 +154,14 @@ class Control:
 
     async def _measure_memory(self) -> dict[str, Any]:
         assert self._looker
+        wal = {"retained_wal_bytes": await asyncio.wrap_future(self._wal)}  # first, as it uses the same connection
         in_redis, in_postgres = await asyncio.gather(
             memory.in_redis(self._redis, self._keys, self._looker),
             asyncio.wait_for(memory.in_postgres(self._database, self._layout.name), 15),
         )
         if self._workload.maxmemory:
             await self._redis.config_set("maxmemory", 0)
-        return in_redis | in_postgres | {"evictions": len(self.evictions) if self._workload.maxmemory else None}
+        return in_redis | in_postgres | wal | {"evictions": len(self.evictions) if self._workload.maxmemory else None}
 
     async def _disconnect(self) -> None:
         others = asyncio.all_tasks() - {asyncio.current_task()}
@@ -174,7 +178,8 @@ class Control:
         problems = []
 
         async def from_postgres() -> None:
-            connection = await postgres.connect(addresses.postgres, "pg_catalog", self._name)
+            patience = 30 if addresses.borrowed and self._database else 0  # a restart ends the slot warden too
+            connection = await postgres.connect_when_back(addresses.postgres, "pg_catalog", self._name, patience)
             await postgres.remove_run(connection, self._layout.name)
             await connection.close()
 

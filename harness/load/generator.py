@@ -133,6 +133,8 @@ class Generator:
         problems = []
         if stuck:
             problems.append(f"{len(stuck)} users' operations ignored their timeout, so the history is incomplete")
+        if any(node.wire.dropped for node in self._running):
+            problems.append("a connection to Redis broke with commands under way, which the workload did not ask for")
         if self.users.never_started > MAX_NEVER_STARTED:
             problems.append("the generator was overloaded, and was stopped early; lower rate or add workers")
         return problems

@@ -130,6 +130,9 @@ class LoadNode(Node):
     def rolls_back(self) -> bool:
         return self._faults.rolls_back()
 
+    def now(self) -> float:
+        return self._clock.now()
+
     async def sleep(self, delay: timedelta) -> None:
         await self._clock.sleep(nanoseconds(delay))
 

@@ -46,7 +46,7 @@ class User:
         self.number = number
         self.session: dict[str, Any] = {}
         self.task: Any = asyncio.current_task()
-        self.node: LoadNode | None = None  # while an operation runs
+        self.node: LoadNode | None = None  # of its latest operation
         self.start_ns = 0
         self.interrupted = OK
 
@@ -56,6 +56,7 @@ class Users:
         self.all: list[User] = []
         self.settling: set[asyncio.Task[None]] = set()
         self.never_started = 0
+        self._busy: set[User] = set()
         self._generator, self._recorder = generator, generator.recorder
         self._arrivals = Arrivals(generator.workload)
         self._timeout_ns = nanoseconds(generator.workload.timeout)
@@ -98,12 +99,12 @@ class Users:
 
     def time_out(self) -> None:
         too_old = monotonic_ns() - self._timeout_ns
-        for user in self.all:
-            if user.node and user.start_ns < too_old:
+        for user in self._busy:
+            if user.start_ns < too_old:
                 self._interrupt(user, TIMEOUT)
 
     def crash(self, node: LoadNode) -> list[User]:
-        victims = [user for user in self.all if user.node is node]
+        victims = [user for user in self._busy if user.node is node]
         for user in victims:
             self._interrupt(user, CRASHED)
         return victims
@@ -118,6 +119,7 @@ class Users:
         cause.set(query)
         node.enter()
         user.node, user.start_ns = node, start
+        self._busy.add(user)
         version = write_id = page = NONE
         try:
             value = await node.strategy.read(query)
@@ -128,7 +130,8 @@ class Users:
                 outcome = DAMAGED
         except BaseException as error:
             end, outcome = monotonic_ns(), self._failed(user, kind, error)
-        user.node, query.over = None, True
+        query.over = True
+        self._busy.remove(user)
         if user.interrupted:
             outcome, version, write_id = self._resume(user), NONE, NONE
         if item < 0:
@@ -148,13 +151,15 @@ class Users:
         cause.set(change)
         node.enter()
         user.node, user.start_ns = node, start
+        self._busy.add(user)
         try:
             await (node.strategy.write(change) if kind == WRITE else change.commit())
             change.check_committed()
             end, outcome = monotonic_ns(), OK
         except BaseException as error:
             end, outcome = monotonic_ns(), self._failed(user, kind, error)
-        user.node, change.over = None, True
+        change.over = True
+        self._busy.remove(user)
         if user.interrupted:
             outcome = self._resume(user)
         if change.in_doubt:

@@ -30,6 +30,7 @@ class Wire(asyncio.Protocol):
         self._outgoing: list[bytes] = []
         self._waiting: deque[tuple[asyncio.Future[list[Any]], int]] = deque()
         self._replies: list[Any] = []
+        self.dropped = False  # a connection broke while commands were under way
 
     def send(self, commands: Sequence[Command], connection: Any = None) -> Awaitable[list[Any]]:
         """One reply for each command; an error reply is an exception object in its place."""
@@ -83,6 +84,7 @@ class Wire(asyncio.Protocol):
         self._transport, self._outgoing, self._replies = None, [], []
         while self._waiting:
             if not (future := self._waiting.popleft()[0]).done():
+                self.dropped = True
                 future.set_exception(ConnectionError("the connection to Redis was lost"))
 
     def _flush(self) -> None:
@@ -98,6 +100,9 @@ class Wire(asyncio.Protocol):
         connection = await self.pool.get_connection()
         try:
             return await _exchange(connection, commands)
+        except ConnectionError:
+            self.dropped = True
+            raise
         finally:
             await self.pool.release(connection)
 

@@ -48,10 +48,7 @@ async def in_redis(redis: Any, pattern: str, looker: Looker) -> dict[str, Any]:
 async def in_postgres(connection: asyncpg.Connection, schema: str) -> dict[str, Any]:
     tables = await postgres.strategy_tables(connection, schema)
     rows = [await connection.fetchval(f"SELECT count(*) FROM {table}") for table in tables]
-    retained = await connection.fetchval(
-        "SELECT sum(pg_current_wal_lsn() - restart_lsn)::bigint FROM pg_replication_slots WHERE slot_name = $1", schema
-    )
-    return {"table_rows": sum(rows), "retained_wal_bytes": retained or 0}
+    return {"table_rows": sum(rows)}
 
 
 async def retained_wal(connection: asyncpg.Connection, schema: str, start_ns: int, end_ns: int) -> int:
