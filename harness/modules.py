@@ -27,8 +27,10 @@ from harness.tree import Tree, is_installed
 
 SHIPPED = Path(strategies.__file__).parent
 
-# The harness hands a strategy objects of these, or runs on them, so there can be only one copy.
-_COMMON = sys.stdlib_module_names | {
+# The harness hands a strategy objects of these, or runs on them, so there can be only one copy. Compiled libraries
+# join them as they are met.
+_common = {
+    *sys.stdlib_module_names,
     "__main__", "harness", "redis", "asyncpg", "pydantic", "annotated_types", "typing_extensions", "typing_inspection",
     "locust",
 }  # fmt: skip
@@ -91,7 +93,9 @@ class Modules:
 
     def is_common(self, name: str) -> bool:
         top = name.partition(".")[0]
-        return top not in self.loaded and (top in _COMMON or _is_compiled_library(self.find(top, None)))
+        if top not in self.loaded and top not in _common and _is_compiled_library(self.find(top, None)):
+            _common.add(top)
+        return top not in self.loaded and top in _common
 
     def _load(self, name: str, package_path: Sequence[str] | None) -> None:
         spec = self.find(name, package_path)

@@ -33,8 +33,10 @@ class Tree:
 
     def is_foreign(self, path: str | Path) -> bool:
         """Whether this is a file of the other revision."""
+        if not self.other_root:
+            return False
         path = Path(path).resolve()
-        if not self.other_root or is_installed(path) or not path.is_relative_to(self.other_root):
+        if is_installed(path) or not path.is_relative_to(self.other_root):
             return False
         return not (path.is_relative_to(self.root) and Path(self.root).is_relative_to(self.other_root))
 
@@ -52,7 +54,7 @@ class Tree:
         """As Python would, with the project's folders added. In a comparison they win over an installed copy."""
         if package_path is None:
             package_path = [*self.folders, *sys.path] if self.other_root else [*sys.path, *self.folders]
-        found = _on_path(name, [str(self.own(folder)) for folder in package_path])
+        found = _on_path(name, [str(self.own(each)) for each in package_path] if self.other_root else package_path)
         if found and found.origin:
             return found
         for finder in finders:  # editable installs, among others
@@ -65,7 +67,7 @@ class Tree:
         return found
 
 
-def _on_path(name: str, folders: list[str]) -> ModuleSpec | None:
+def _on_path(name: str, folders: Sequence[str]) -> ModuleSpec | None:
     spec = PathFinder.find_spec(name, folders)
     if spec and spec.submodule_search_locations is not None:
         # A namespace package would otherwise look its folders up again, on sys.path.

@@ -109,13 +109,15 @@ class HeldNode(Node):
         self.clock, self.dead = EPOCH, False
         self.seen: list[Any] = []  # all that its code has observed, which fixes what is in its memory
         stage = world.stage
-        super().__init__(stage.spec, stage.workload, stage.layout, stage.connections, name)
+        self._imported = stage.imports.for_node(name)
+        super().__init__(stage.spec, stage.workload, stage.layout, stage.connections, name, self._imported.modules)
         self._first_attributes = _attributes(self.strategy)
 
     def remembers(self) -> bool:
-        """Whether its strategy object could carry anything from one operation to another."""
+        """Whether its strategy object or its modules could carry anything from one operation to another."""
         attributes = _attributes(self.strategy)
-        return attributes != self._first_attributes or not all(isinstance(each, _CONSTANT) for each in attributes)
+        is_constant = attributes == self._first_attributes and all(isinstance(each, _CONSTANT) for each in attributes)
+        return not (is_constant and self._imported.is_blank)
 
     def call_cache(self, commands: Sequence[Command], connection: Any = None) -> Awaitable[list[Any]]:
         return self._hold(lambda: self.world.stage.send(commands, connection), commands=commands)

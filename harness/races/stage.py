@@ -10,6 +10,7 @@ from harness.catalog import Spec
 from harness.config import Workload
 from harness.feed import Event, Feed, Source
 from harness.layout import Layout, new_run_name
+from harness.races.memory import Imports
 from harness.seam.commands import CHANGE_NOTHING
 from harness.seam.node import Connections, Injected, Node
 from harness.seam.operations import event_for
@@ -72,6 +73,7 @@ class Stage:
         self.spec, self.workload = spec, workload.model_copy(update={"keys": 1})
         self.layout = Layout(new_run_name(), self.workload)
         self.connections = Connections(addresses, self.layout.name, 4)
+        self.imports = Imports(spec)
         self.feed: Feed | None = None
         self.polls = False
         self.shares_nodes = False  # it multiplies the states, and matters only if the strategy has a memory
