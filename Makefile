@@ -34,6 +34,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 # The oldest versions that pyproject.toml allows. A run that a stalled machine made invalid is taken once more.
 lowest: SMALL_RUN = $(LOWEST)/bin/stalebench run -s delete_after -s guarded_cdc $(if $(findstring debezium,$(EXTRAS)),-s cdc_debezium) -c .ci/gate.yaml --out $(LOWEST)/result

@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.store.folder import read_summary
+from harness.results.folder import read_summary
 
 STALEBENCH = str(Path(sys.executable).with_name("stalebench"))
 _scratch = tempfile.TemporaryDirectory(prefix="stalebench-benchmark-")

@@ -8,12 +8,12 @@ import sys
 from collections import Counter
 
 from benchmarks.common import scratch, sets, timed, typed_summaries
-from harness import catalog
-from harness.report import compare, gate
+from harness.catalog import specs
+from harness.compare import gate, repeats
 
 ROUNDS, REPEATS, SEEDS = 10, 3, 20
 SHORT = {"warmup": "500ms", "duration": "2s"}  # shorter than `ci`, so the gate has less to go on than in real use
-ORIGINAL = (catalog.SHIPPED / "double_delete.py").read_text()
+ORIGINAL = (specs.SHIPPED / "double_delete.py").read_text()
 _READ = "\n    async def read(self, query):\n{}"
 MUTANTS = {
     "dropped_second_delete": ORIGINAL.replace(
@@ -75,7 +75,7 @@ def alarms():
 def coverage():
     folder = scratch()
     timed("run", "-s", "delete_after", *sets({"duration": "5s"}), "--repeat", SEEDS, "--out", folder)
-    group = compare.Group(typed_summaries(folder))
+    group = repeats.Repeats(typed_summaries(folder))
     pooled = group.typical("stale.rate")
     covered = sum(run.figure("stale.rate_ci.0") <= pooled <= run.figure("stale.rate_ci.1") for run in group.valid_runs)
     print(

@@ -9,12 +9,13 @@ from statistics import median
 
 from benchmarks import wide
 from benchmarks.common import run, scratch, timed, typed_summaries
-from harness.config import Workload
-from harness.layout import Layout, new_run_name
-from harness.report import compare, words
+from harness.compare import repeats
+from harness.model.layout import Layout, new_run_name
+from harness.results import words
 from harness.servers import keyspace, postgres
 from harness.servers.embedded import ServerChoice, Servers
 from harness.servers.processes import Supervisor
+from harness.workload.schema import Workload
 
 HERE = Path(__file__).parent
 ROUNDS = 3
@@ -110,7 +111,7 @@ def clients():
     folder = scratch()
     sweep = ("--sweep", "cache_client=multiplexed,pool", "--repeat", 3)
     timed("run", "-s", "delete_before", *sweep, "--out", folder)
-    for table in compare.tables(typed_summaries(folder)):
+    for table in repeats.tables(typed_summaries(folder)):
         for group in table.groups:
             rate, bounds = words.percent(group.typical("stale.rate")), words.interval(group.interval("stale.rate"))
             print(f"{table.title}, {group.label}: {rate} stale ({bounds}) in {len(group.valid_runs)} runs")

@@ -8,7 +8,7 @@ import time
 import psutil
 
 from benchmarks.common import STALEBENCH, run, scratch, sets, summaries, timed
-from harness.store.folder import write_json
+from harness.results.folder import write_json
 
 
 def strategies():

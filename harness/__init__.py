@@ -1,10 +1,11 @@
 """stalebench. The names here are all that a strategy file needs."""
 
+from harness.base.units import Duration
 from harness.feed import Event, Feed
+from harness.model.layout import Group
+from harness.model.values import version_of
 from harness.promise import ANYTHING, WITHIN_TTL, Promise
-from harness.strategy import Change, Group, Query, RolledBack, Strategy, Wrapper
-from harness.units import Duration
-from harness.values import version_of
+from harness.strategy import Change, Query, RolledBack, Strategy, Wrapper
 
 __all__ = [
     "ANYTHING",

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from harness.strategy import Group
+from harness.model import tables
+from harness.model.layout import Group
 
 if TYPE_CHECKING:
     import asyncpg
+
+# A feed reports these columns of each updated row of this table. They are its first ones, and the last names the write.
+TABLE, COLUMNS = tables.FEED_TABLE, tables.FEED_COLUMNS
 
 
 @dataclass(slots=True)
@@ -25,30 +28,21 @@ class Event:
     position: Any  # the feed's own bookmark
 
 
-class Source:
+class Source(Protocol):
     """Where a feed connects. A feed outage ends the connections that are named `application`."""
 
-    def __init__(self, url: str, schema: str) -> None:
-        from harness.servers import postgres_url
+    url: str
+    options: dict[str, str]  # the same as `url`, under libpq's names
+    schema: str  # also the name for a slot, a publication or a channel: the harness removes those
+    application: str
+    queries: int  # a feed that polls counts its statements here
 
-        self.schema = schema  # also the name for a slot, a publication or a channel: the harness removes those
-        self.application = f"{schema}_feed"
-        self.options = postgres_url.for_feed(url, self.application)  # the same as `url`, under libpq's names
-        self.url = postgres_url.as_url(self.options)
-        self._given_url = url
-        self.queries = 0  # a feed that polls counts its statements here
-
-    async def connect(self) -> asyncpg.Connection:
-        from harness.servers.postgres import connect
-
-        return await connect(self._given_url, self.schema, self.application)
-
-    async def pause(self, interval: timedelta) -> None:
-        await asyncio.sleep(interval.total_seconds())
+    async def connect(self) -> asyncpg.Connection: ...
+    async def pause(self, interval: timedelta) -> None: ...
 
 
-# Called for each change with the product id, its version, its category's version, the write id and a position.
-Emit = Callable[[int, int, int, int, Any], None]
+# Called for each change with the value of each of COLUMNS, and then the feed's own position.
+Emit = Callable[..., None]
 
 
 class Feed(ABC):

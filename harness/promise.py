@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
-from harness.errors import suggest
-from harness.units import plain_name
+from harness.base.errors import suggest
+from harness.base.units import plain_name
+from harness.workload.faults import KINDS
 
-ANYTHING = frozenset(
-    {"external_write", "cache_errors", "cache_outage", "node_crash", "feed_outage", "rollback", "eviction", "replica"}
-)
+ANYTHING = frozenset({*KINDS, "external_write", "eviction", "replica"})
 WORDING = {
     "never_stale": "never stale",
     "read_your_writes": "read-your-writes",

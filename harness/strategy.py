@@ -5,28 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Protocol
+from random import Random
+from typing import Any, Protocol
 
 from pydantic import BaseModel, ConfigDict
 
+from harness.feed import Event, Feed
+from harness.model.layout import Group, Layout
 from harness.promise import Promise
-
-if TYPE_CHECKING:
-    from random import Random
-
-    from harness.feed import Event, Feed
-    from harness.seam.node import Node
-
-
-@dataclass(slots=True)
-class Group:
-    """Keys that are outdated together: one product, or all pages of one category."""
-
-    key: str
-    keys: Sequence[str]
-    version: int = 0  # known once the UPDATE has run
 
 
 class RolledBack(Exception):
@@ -38,6 +25,23 @@ class Sql(Protocol):
 
     async def execute(self, sql: str, *args: Any) -> str: ...
     async def fetch(self, sql: str, *args: Any) -> list[Any]: ...
+
+
+class Host(Protocol):
+    """What a strategy's object needs of its node."""
+
+    layout: Layout
+    random: Random
+
+    @property
+    def cache(self) -> Any: ...
+    @property
+    def db(self) -> Sql: ...
+    def later(self, delay: timedelta, function: Callable[..., Awaitable[Any]], args: Sequence[Any]) -> None: ...
+    def spawn(self, function: Callable[..., Awaitable[Any]], args: Sequence[Any]) -> None: ...
+    async def sleep(self, delay: timedelta) -> None: ...
+    def now(self) -> float: ...
+    def leave_seam(self) -> str: ...
 
 
 class Query:
@@ -70,8 +74,8 @@ class Change:
     session: dict[str, Any]
 
     @property
-    def row(self) -> tuple[int, int, int, int]:
-        """Product id, version, category version and write id after the UPDATE: what a feed reports."""
+    def row(self) -> tuple[int, ...]:
+        """What a feed reports after the UPDATE: the values of `harness.feed.COLUMNS`."""
         raise NotImplementedError
 
     async def commit(self) -> bytes:
@@ -100,7 +104,7 @@ class Strategy(ABC):
     cache: Any  # the commands of redis.asyncio.Redis
     db: Sql
     random: Random
-    _node: Node
+    _node: Host
 
     async def read(self, query: Query) -> bytes:
         value = await self.cache.get(query.key)
@@ -197,3 +201,10 @@ class Wrapper(Strategy):
 
     def missing(self) -> str | None:
         return self.base.missing()
+
+
+def attach(strategy: Strategy, node: Host) -> None:
+    """Give a new object its node. `__init__` runs last, so that it can use all of this."""
+    strategy._node, strategy.prefix, strategy.random = node, node.layout.prefix, node.random
+    strategy.cache, strategy.db = node.cache, node.db
+    strategy.__init__()  # type: ignore[misc]

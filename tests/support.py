@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from harness.results.folder import read_summary
 from harness.results.summary import Summary
-from harness.store.folder import read_summary
 
 ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests/data/format1"

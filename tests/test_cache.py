@@ -9,8 +9,8 @@ import pytest
 import redis.asyncio
 from redis.exceptions import ConnectionError, OutOfMemoryError, RedisError, ResponseError, WatchError
 
-from harness import plan
-from harness.layout import Layout, new_run_name
+from harness.catalog import plan
+from harness.model.layout import Layout, new_run_name
 from harness.seam.commands import without_transaction
 from harness.seam.node import Connections, Node
 

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.records import ERROR, EXTERNAL_WRITE, NONE, OK, PAGE, READ, UNSETTLED, WRITE
+from harness.model.kinds import EXTERNAL_WRITE, NONE, PAGE, READ, WRITE
+from harness.results.records import ERROR, OK, UNSETTLED
 from harness.verify import curves, staleness
 from harness.verify.history import History
 from harness.verify.interval import stale_rate_interval

@@ -7,9 +7,11 @@ import zlib
 import asyncpg
 import pytest
 
-from harness import RolledBack, plan, values
-from harness.layout import Layout, new_run_name
-from harness.records import NONE
+from harness import RolledBack
+from harness.catalog import plan
+from harness.model import values
+from harness.model.kinds import NONE
+from harness.model.layout import Layout, new_run_name
 from harness.seam.node import Connections, Node
 from harness.seam.operations import Read, Write
 from harness.servers import postgres

@@ -4,20 +4,8 @@ import pandas as pd
 import pytest
 from support import HEAVY, bench, planted
 
-from harness.records import (
-    APPLIED,
-    CACHE,
-    CALL_FIELDS,
-    CAUSES,
-    EVICT,
-    FAILED,
-    NONE,
-    READ,
-    READER,
-    UNCLEAR,
-    WRITE,
-    WRITER,
-)
+from harness.model.kinds import NONE, READ, WRITE
+from harness.results.records import APPLIED, CACHE, CALL_FIELDS, CAUSES, EVICT, FAILED, READER, UNCLEAR, WRITER
 from harness.verify import causes, staleness
 from harness.verify.history import History
 

@@ -10,13 +10,14 @@ import pytest
 import support
 from support import ROOT, STORED, Result, at, stalebench, stored_run
 
-from harness.errors import BadInput, Exit
-from harness.report import compare, exports, files, gate
+from harness.base.errors import BadInput, Exit
+from harness.cli.verifying import verify
+from harness.compare import gate, repeats
+from harness.report import exports, files
 from harness.results.figures import FIGURES
+from harness.results.folder import read_facts, read_summary
+from harness.results.thresholds import judge
 from harness.servers import install
-from harness.store.folder import read_facts, read_summary
-from harness.store.results import verify
-from harness.thresholds import judge
 
 BASE = stored_run("double_delete")
 INVALID = {"valid": False, "problems": ["lagged"], "promises": []}
@@ -26,7 +27,7 @@ def varied(changes):
     return support.varied(BASE, changes)
 
 
-def repeats(path, values, **more):
+def repeated(path, values, **more):
     return [varied({path: value, "seed": seed, **more}) for seed, value in enumerate(values)]
 
 
@@ -112,30 +113,30 @@ WRITE_P50, KEPT = "latency_ms.write.p50", "kept promise: age within the TTL, exc
 @pytest.mark.parametrize(
     ("new", "old", "regressed"),
     [
-        (repeats(WRITE_P50, [2.5, 2.6, 2.8]), repeats(WRITE_P50, [0.5, 0.6, 0.7]), ["write p50"]),
-        (repeats(WRITE_P50, [0.5, 2.6, 9]), repeats(WRITE_P50, [0.5, 0.6, 0.7]), []),  # noise
-        (repeats(WRITE_P50, [0.70, 0.71, 0.72]), repeats(WRITE_P50, [0.60, 0.61, 0.62]), []),  # certain, but small
-        (repeats(WRITE_P50, [0.5, 0.6, 0.7]), repeats(WRITE_P50, [2.5, 2.6, 2.8]), []),
-        (repeats(WRITE_P50, [1.5]), repeats(WRITE_P50, [0.6]), []),
-        (repeats(WRITE_P50, [9]), repeats(WRITE_P50, [0.6]), ["write p50"]),
-        (repeats("ops.per_second", [300, 310]), repeats("ops.per_second", [500, 510]), ["operations/s"]),
-        (repeats("ops.error_rate", [0.05, 0.06]), repeats("ops.error_rate", [0, 0]), ["errors"]),
-        (repeats("memory.cache_bytes", [2e5]), repeats("memory.cache_bytes", [1e5]), ["Redis memory"]),
-        (repeats("memory.cache_bytes", [None]), [BASE], ["Redis memory"]),
-        (repeats("load.db_queries_per_op", [0.9]), [BASE], ["database queries/op"]),
-        (repeats("serial.hit.commands", [2]), [BASE], ["Redis commands per hit"]),
-        (repeats("promises", [[]]), [BASE], [KEPT]),
-        (repeats("promises", [[]]), [varied(INVALID), varied({"seed": 2})], [KEPT]),
-        (repeats("promises", [[]]), repeats("promises", [promised("unproven")]), [KEPT]),
+        (repeated(WRITE_P50, [2.5, 2.6, 2.8]), repeated(WRITE_P50, [0.5, 0.6, 0.7]), ["write p50"]),
+        (repeated(WRITE_P50, [0.5, 2.6, 9]), repeated(WRITE_P50, [0.5, 0.6, 0.7]), []),  # noise
+        (repeated(WRITE_P50, [0.70, 0.71, 0.72]), repeated(WRITE_P50, [0.60, 0.61, 0.62]), []),  # certain, but small
+        (repeated(WRITE_P50, [0.5, 0.6, 0.7]), repeated(WRITE_P50, [2.5, 2.6, 2.8]), []),
+        (repeated(WRITE_P50, [1.5]), repeated(WRITE_P50, [0.6]), []),
+        (repeated(WRITE_P50, [9]), repeated(WRITE_P50, [0.6]), ["write p50"]),
+        (repeated("ops.per_second", [300, 310]), repeated("ops.per_second", [500, 510]), ["operations/s"]),
+        (repeated("ops.error_rate", [0.05, 0.06]), repeated("ops.error_rate", [0, 0]), ["errors"]),
+        (repeated("memory.cache_bytes", [2e5]), repeated("memory.cache_bytes", [1e5]), ["Redis memory"]),
+        (repeated("memory.cache_bytes", [None]), [BASE], ["Redis memory"]),
+        (repeated("load.db_queries_per_op", [0.9]), [BASE], ["database queries/op"]),
+        (repeated("serial.hit.commands", [2]), [BASE], ["Redis commands per hit"]),
+        (repeated("promises", [[]]), [BASE], [KEPT]),
+        (repeated("promises", [[]]), [varied(INVALID), varied({"seed": 2})], [KEPT]),
+        (repeated("promises", [[]]), repeated("promises", [promised("unproven")]), [KEPT]),
         (
-            repeats("promises", [promised("unproven")]),
-            repeats("promises", [promised("unproven"), promised("held")]),
+            repeated("promises", [promised("unproven")]),
+            repeated("promises", [promised("unproven"), promised("held")]),
             [KEPT],
         ),
-        (repeats("promises", [promised("not applicable")]), [BASE], [KEPT]),
-        (repeats("promises", [[]]), repeats("promises", [promised("not applicable")]), []),
-        (repeats("serial", [None]), repeats("serial", [None]), []),
-        (repeats("serial.entry_bytes", [None]), [BASE], ["bytes per entry"]),
+        (repeated("promises", [promised("not applicable")]), [BASE], [KEPT]),
+        (repeated("promises", [[]]), repeated("promises", [promised("not applicable")]), []),
+        (repeated("serial", [None]), repeated("serial", [None]), []),
+        (repeated("serial.entry_bytes", [None]), [BASE], ["bytes per entry"]),
         (stale(200, 100), stale(20, 10), ["stale rate"]),
         (stale(200, 1), stale(20, 10), []),  # one episode proves little
     ],
@@ -217,23 +218,23 @@ def test_a_folder_that_lacks_planned_runs_does_not_pass(tmp_path):
 
 
 def test_the_table_marks_what_nothing_beats_and_warns_of_other_machines():
-    slower = repeats("memory.cache_bytes", [9e6], strategy="hungry")
-    trade_off = repeats("memory.cache_bytes", [9e6], strategy="thrifty", **{"load.db_queries_per_op": 0.01})
-    (table,) = compare.tables([BASE, BASE, *slower, *trade_off])
+    slower = repeated("memory.cache_bytes", [9e6], strategy="hungry")
+    trade_off = repeated("memory.cache_bytes", [9e6], strategy="thrifty", **{"load.db_queries_per_op": 0.01})
+    (table,) = repeats.tables([BASE, BASE, *slower, *trade_off])
     assert [(group.label, group.unbeaten, len(group.runs)) for group in table.groups] == [
         ("double_delete", True, 1), ("hungry", False, 1), ("thrifty", True, 1),
     ]  # fmt: skip
-    assert "different machines" in compare.warnings([BASE, varied({"machine.cores": 64})])[0]
+    assert "different machines" in repeats.warnings([BASE, varied({"machine.cores": 64})])[0]
 
 
 def test_other_code_of_the_same_name_is_not_a_repeat():
-    (table,) = compare.tables([BASE, varied({"code": "edited", "seed": 2})])
+    (table,) = repeats.tables([BASE, varied({"code": "edited", "seed": 2})])
     assert [group.label for group in table.groups] == ["double_delete (1)", "double_delete (2)"]
 
 
 def test_a_repeat_that_reached_one_more_module_is_a_repeat():
     files = [{"mine.py": "a"}, {"mine.py": "a", "rare": "b"}, {"mine.py": "a", "rare": "c"}]
-    (table,) = compare.tables(
+    (table,) = repeats.tables(
         [varied({"code_files": each, "code": str(each), "seed": n}) for n, each in enumerate(files)]
     )
     assert [len(group.runs) for group in table.groups] == [2, 1]

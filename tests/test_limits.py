@@ -7,7 +7,7 @@ import time
 import pytest
 from support import bench
 
-from harness.load import pulse
+from harness.load import loop_health
 from harness.load.clock import Clock
 
 POOL = {"cache_client": "pool"}
@@ -60,10 +60,10 @@ def test_many_users_are_ready_when_a_run_without_a_warm_up_begins(tmp_path):
 def test_work_across_the_start_of_the_window_is_not_taken_for_blocking(works, blocked):
     async def stall_across_the_start():
         start_ns = time.monotonic_ns() + 50_000_000
-        measuring = asyncio.create_task(pulse.measure(Clock(), start_ns, start_ns + 400_000_000))
+        measuring = asyncio.create_task(loop_health.measure(Clock(), start_ns, start_ns + 400_000_000))
         await asyncio.sleep(0)
         while time.monotonic_ns() < start_ns + 300_000_000:
             works or time.sleep(0.01)
         return await measuring
 
-    assert (asyncio.run(stall_across_the_start())["blocked"] > 0.3) == blocked
+    assert (asyncio.run(stall_across_the_start()).blocked > 0.3) == blocked

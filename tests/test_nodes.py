@@ -6,7 +6,7 @@ import threading
 import pytest
 from support import bench, write_files
 
-from harness import plan
+from harness.catalog import plan
 from harness.seam.tasks import Tasks, owner
 
 STORE = """

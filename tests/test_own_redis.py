@@ -12,15 +12,15 @@ from redis.exceptions import DataError, NoPermissionError, NoScriptError, Respon
 from support import ROOT, Result, bench, run_arguments, stalebench, start_long_run, wait_until
 from test_cache import with_cache, with_node
 
-from harness import catalog, plan
-from harness.errors import Failure
-from harness.layout import Layout, new_run_name
-from harness.load import serial
+from harness.base.errors import Failure
+from harness.catalog import plan, specs
+from harness.model.layout import Layout, new_run_name
+from harness.probes import serial
+from harness.probes.sampler import PeekingNode
 from harness.seam.node import Node
 from harness.servers import guest_redis, install, keyspace, postgres
 from harness.servers.embedded import free_port
 from harness.servers.redis_watch import RedisWatch
-from harness.verify.sampler import Looker
 
 PACKAGES = {"6.2": ("postgresql==14.1", "redis-server==6.2.5"), "8": install.PINNED}
 (ACL_RULE,) = re.findall(r"^ACL SETUSER .*", (ROOT / "docs/own-redis.md").read_text(), re.MULTILINE)
@@ -211,10 +211,10 @@ class TestGuard:
         (run,) = plan.make([str(tmp_path / "meddles.py")], ["quiet"]).runs
 
         async def look():
-            looker = Looker(run.spec, run.workload, Layout(new_run_name(), run.workload), guest)
-            await looker.look(0)
-            await looker.connections.close()
-            return looker.error
+            peeker = PeekingNode(run.spec, run.workload, Layout(new_run_name(), run.workload), guest)
+            await peeker.look(0)
+            await peeker.connections.close()
+            return peeker.error
 
         assert "on your own Redis" in asyncio.run(look())
         assert server.admin.get("theirs") == b"kept"
@@ -234,7 +234,7 @@ class TestTheRuleInTheDocs:
             return figures | {"entry_bytes": None}
 
         # These two differ from cdc_notify only in their feeds, which take long to set up and never touch Redis.
-        for run in plan.make(sorted(set(catalog.shipped()) - {"cdc_debezium", "cdc_wal"}), ["quiet"]).runs:
+        for run in plan.make(sorted(set(specs.shipped()) - {"cdc_debezium", "cdc_wal"}), ["quiet"]).runs:
             limited = asyncio.run(costs(run, replace(guest, redis=server.limited_url)))
             assert limited == asyncio.run(costs(run, addresses)), run.spec.name
         assert server.admin.acl_log() == []

@@ -17,9 +17,9 @@ import redis
 from postgres_host import LEFTOVERS, PASSWORD, Host
 from support import HEAVY, bench, run_arguments, stalebench, start_long_run, wait_until
 
-from harness import plan
-from harness.errors import BadInput, Failure
-from harness.layout import Layout, new_run_name
+from harness.base.errors import BadInput, Failure
+from harness.catalog import plan
+from harness.model.layout import Layout, new_run_name
 from harness.servers import guest_postgres, install, postgres
 from harness.servers.addresses import check_url, redact
 from harness.servers.embedded import free_port

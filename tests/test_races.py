@@ -7,9 +7,9 @@ from math import comb
 import pytest
 from support import ROOT, planted, stalebench
 
-from harness import catalog, plan
+from harness.catalog import plan, specs
 from harness.races import diagrams
-from harness.races.holding import VirtualLoop
+from harness.races.loop import VirtualLoop
 from harness.races.scenarios import SCENARIOS
 from harness.races.search import explore
 
@@ -75,7 +75,7 @@ def test_double_delete_needs_a_slow_fill_or_a_lost_timer(find):
 )
 def test_clears_correct_code_and_catches_a_one_line_bug(find, tmp_path, strategy, right, wrong, scenario):
     assert find(strategy).verdict == find(strategy, scenario).verdict == "safe"
-    source = catalog.find(strategy).read_text()
+    source = specs.find(strategy).read_text()
     assert right in source
     (tmp_path / "bug.py").write_text(source.replace(right, wrong))
     finding = find(tmp_path / "bug.py", scenario)
@@ -141,7 +141,7 @@ class TestCommand:
         done = stalebench("races", *chosen, "--json", tmp_path / "races.json")
         assert done.returncode == 0, done.stdout[-2000:]
         rows = [row for row in json.loads((tmp_path / "races.json").read_text()) if row["strategy"] != "cdc_debezium"]
-        assert len(rows) == 6 * (len(catalog.shipped()) - 1)
+        assert len(rows) == 6 * (len(specs.shipped()) - 1)
         assert all(row["exhausted"] and row["schedules"] >= row["violations"] for row in rows)
 
     def test_a_broken_promise_is_exit_1(self):

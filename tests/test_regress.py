@@ -8,9 +8,9 @@ from xml.etree import ElementTree
 import pytest
 from support import ROOT, SMALL, Result, stalebench, write_files
 
-from harness import catalog
-from harness.config import Workload
-from harness.tree import Tree
+from harness.catalog import specs
+from harness.catalog.tree import Tree
+from harness.workload.schema import Workload
 
 SETS = [word for key, value in (SMALL | {"duration": "700ms"}).items() for word in ("--set", f"{key}={value}")]
 SHOP = {
@@ -85,7 +85,7 @@ def test_an_installed_copy_does_not_stand_in_for_either_side(tmp_path, monkeypat
     folders = Tree().including([tmp_path / "new", tmp_path / "new/libs/shop"]).folders
     for side, other in (("old", "new"), ("new", "old")):
         tree = Tree(folders, str(tmp_path / side), str(tmp_path / other))
-        assert catalog.specify(tmp_path / "new/mine.py", Workload(), "", tree).options["side"] == side
+        assert specs.specify(tmp_path / "new/mine.py", Workload(), "", tree).options["side"] == side
 
 
 def test_a_base_that_opens_the_working_trees_file_is_invalid(tmp_path):

@@ -6,9 +6,10 @@ import pytest
 from playwright.sync_api import sync_playwright
 from support import STORED, Result, stored_run, varied
 
-from harness.report import compare, html, sweeps
+from harness.compare import repeats
+from harness.report import html, sweeps
 from harness.report.finding import finding
-from harness.store.folder import read_facts
+from harness.results.folder import read_facts
 from harness.verify.summary import unverified
 
 PHONE, LAPTOP = 390, 1280
@@ -99,7 +100,7 @@ def test_starts_with_the_finding_and_is_legible(show, make, width):
     runs = make()
     page = show(runs, width)
     text = " ".join(page.locator("main").inner_text().split())
-    assert text.startswith(" ".join(finding(compare.tables(runs)[0])))
+    assert text.startswith(" ".join(finding(repeats.tables(runs)[0])))
     assert page.locator(".finding").bounding_box()["y"] < 150
     for part in ("Over time", "Why reads were stale", "The worst episode", "What each fault hit", runs[0].command):
         assert part in text
@@ -176,7 +177,7 @@ def test_names_and_messages_stay_text(show):
 
 def test_an_option_sweep_is_one_curve_beside_the_strategies_without_that_option(show):
     runs = [over_delay(name, value) for value in ("1s", "10ms", "100ms") for name in ("double_delete", "delete_after")]
-    [sweep] = sweeps.find(compare.tables(runs))
+    [sweep] = sweeps.find(repeats.tables(runs))
     assert [curve.label for curve in sweep.curves.values()] == ["double_delete"]
     assert [group.label for group in sweep.unaffected] == ["delete_after"]
     labels = show(runs).locator("#sweeps .chart").first.locator("text").all_text_contents()
@@ -186,7 +187,7 @@ def test_an_option_sweep_is_one_curve_beside_the_strategies_without_that_option(
 def test_a_workload_sweep_joins_only_runs_that_differ_in_nothing_else():
     runs = [over_setting("ttl_only", "ttl", value) for value in ("1m", "2s", "500ms", "3s", "4s")]
     runs[3:] = [varied(run, {"settings.keys": 7}) for run in runs[3:]]
-    assert [sweep.values for sweep in sweeps.find(compare.tables(runs))] == [["500ms", "2s", "1m"], ["3s", "4s"]]
+    assert [sweep.values for sweep in sweeps.find(repeats.tables(runs))] == [["500ms", "2s", "1m"], ["3s", "4s"]]
 
 
 @pytest.mark.parametrize("values", [["0", "0.5%", "0.01", "5%", "10%"], ["900", "1e4", "max"], ["200", "1KB", "1MiB"]])

@@ -5,8 +5,10 @@ import pytest
 from support import STORED, Result
 
 from harness import ANYTHING, Promise
-from harness.config import Workload
-from harness.records import (
+from harness.model.kinds import NONE, READ, WRITE
+from harness.results.facts import Facts
+from harness.results.folder import read_facts
+from harness.results.records import (
     APPLIED,
     CACHE,
     CALL_FIELDS,
@@ -14,23 +16,19 @@ from harness.records import (
     CRASHED,
     DELIVER,
     LOST_TIMER,
-    NONE,
     PRIMARY,
-    READ,
     READER,
     REPLICA,
     TIMEOUT,
     WAITING,
-    WRITE,
     WRITER,
 )
-from harness.results.facts import Facts
-from harness.store.folder import read_facts
 from harness.verify import latency
 from harness.verify.history import History
 from harness.verify.promises import Evidence, verdict
 from harness.verify.summary import summarise
 from harness.verify.validity import Pace, overload
+from harness.workload.schema import Workload
 
 MS = 1_000_000
 TEMPLATE = read_facts(Result(STORED).run_folder("delete_after"))

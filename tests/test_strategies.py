@@ -5,7 +5,7 @@ import re
 import pytest
 from support import HEAVY, ROOT, bench, stalebench
 
-from harness import catalog, plan
+from harness.catalog import plan, specs
 from strategies.feeds import debezium
 
 RACE_FREE = ["lease", "version_guard", "write_lease", "versioned_keys_db", "guarded_cdc"]
@@ -120,7 +120,7 @@ class TestOptionalAndUsersOwn:
     def test_a_short_window_makes_no_promise(self):
         def guarantees(*sets):
             (run,) = plan.make(["ryw_bypass"], ["quiet"], sets).runs
-            return [promise.guarantee for promise in run.spec.build(run.workload).promises]
+            return [promise.guarantee for promise in run.spec.describe(run.workload).promises]
 
         assert "read_your_writes" in guarantees()
         assert "read_your_writes" not in guarantees("strategies.ryw_bypass.window=1s")
@@ -156,6 +156,6 @@ class TestOptionalAndUsersOwn:
 
     def test_each_is_listed_and_documented_with_a_promise(self):
         listing, table = stalebench("list").stdout, (ROOT / "docs/strategies.md").read_text()
-        for name in catalog.shipped():
+        for name in specs.shipped():
             assert re.search(rf"^  {name} +\S.*\n +promise: ", listing, re.MULTILINE)
             assert f"| `{name}` |" in table

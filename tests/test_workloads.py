@@ -10,12 +10,13 @@ import pytest
 import yaml
 from support import ROOT, at, stalebench
 
-from harness import plan, workloads
-from harness.arrivals import Arrivals
-from harness.config import Workload
-from harness.errors import BadInput
-from harness.records import WRITE
-from harness.store import folder
+from harness.base.errors import BadInput
+from harness.catalog import plan
+from harness.model.kinds import WRITE
+from harness.results import folder
+from harness.workload import loading
+from harness.workload.arrivals import Arrivals
+from harness.workload.schema import Workload
 
 
 def load(tmp_path, content, *sets):
@@ -123,17 +124,17 @@ def test_set_changes_one_place_only(tmp_path):
     assert workload.thresholds == {"ops.reads": "> 5"}
 
 
-@pytest.mark.parametrize("name", workloads.shipped())
+@pytest.mark.parametrize("name", loading.shipped())
 def test_shipped_workloads_fit_the_schema_and_survive_storing(name, tmp_path):
-    jsonschema.validate(yaml.safe_load(workloads.find(name).read_text()), workloads.json_schema())
+    jsonschema.validate(yaml.safe_load(loading.find(name).read_text()), loading.json_schema())
     workload = plan.make(["ryw_return"], [name]).runs[0].workload
     folder.write_config(tmp_path, workload)
-    assert workloads.resolve(workloads.read(tmp_path / "config.yaml"), {}, "").model_dump() == workload.model_dump()
+    assert loading.resolve(loading.read(tmp_path / "config.yaml"), {}, "").model_dump() == workload.model_dump()
 
 
 def test_the_shipped_schema_is_current_and_strict():
     schema = json.loads((ROOT / "configs/workload.schema.json").read_text())
-    assert schema == workloads.json_schema(), "run: stalebench schema > configs/workload.schema.json"
+    assert schema == loading.json_schema(), "run: stalebench schema > configs/workload.schema.json"
     for wrong in ({"usres": 1}, {"ttl": 5}, {"faults": [{"kind": "flood"}]}):
         assert not jsonschema.Draft202012Validator(schema).is_valid(wrong)
 

@@ -4,7 +4,7 @@ import itertools
 import os
 import random
 
-from harness.servers.postgres import LOAD_PRODUCT, UPDATE_PRODUCT
+from harness.model.tables import LOAD_PRODUCT, UPDATE_PRODUCT
 
 POSTGRES, REDIS, SCHEMA = (os.environ[f"STALEBENCH_{name}"] for name in ("POSTGRES", "REDIS", "SCHEMA"))
 USERS, KEYS, WRITE_SHARE, TTL_MS, CONNECTIONS = 200, 10_000, 0.05, 60_000, 8

@@ -5,25 +5,28 @@ from collections import deque
 from time import monotonic_ns
 from typing import Any
 
-from harness.feed import Event, Feed, Source
-from harness.layout import subject_of
+from harness.base.units import nanoseconds
+from harness.feed import Event
 from harness.load.clock import Clock
 from harness.load.node import LoadNode
 from harness.load.recorder import Recorder
-from harness.records import DELIVER, WAITING
-from harness.seam.causes import cause
-from harness.seam.operations import Delivery, event_for
+from harness.model.layout import subject_of
+from harness.results.records import DELIVER, WAITING
+from harness.seam.feeds import Delivery, PostgresSource, event_for
+from harness.seam.origin import origin
 from harness.servers import postgres
-from harness.units import nanoseconds
 
 _MAX_KEYS = 2000  # in one batch
 _RETRY_NS = 20_000_000
 
 
 class Consumer:
-    def __init__(self, feed: Feed, node: LoadNode, url: str, clock: Clock, recorder: Recorder) -> None:
+    def __init__(self, node: LoadNode, url: str, clock: Clock, recorder: Recorder) -> None:
+        with node.entered():
+            feed = node.strategy.feed()
+        assert feed
         self.feed, self.node, self._clock, self._recorder = feed, node, clock, recorder
-        feed.source = Source(url, node.layout.name)
+        feed.source = PostgresSource(url, node.layout.name)
         self._queue: deque[tuple[int, Event]] = deque()
         self._arrived = asyncio.Event()
         self._connected = asyncio.Event()
@@ -82,9 +85,9 @@ class Consumer:
         self._active_ns = monotonic_ns()
         self._connected.set()
 
-    def _receive(self, product: int, version: int, category_version: int, write_id: int, position: Any) -> None:
+    def _receive(self, *row_and_position: Any) -> None:
         self._active_ns = monotonic_ns()
-        event = event_for(self.node.layout, product, version, category_version, write_id, position)
+        event = event_for(self.node.layout, row_and_position[:-1], row_and_position[-1])
         self._queue.append((self._active_ns + nanoseconds(self.feed.lag), event))
         self._arrived.set()
 
@@ -108,7 +111,7 @@ class Consumer:
             if self._queue[0][0] > monotonic_ns():
                 await self._clock.until(self._queue[0][0])
             events, began_ns = self._due(), monotonic_ns()
-            cause.set(batch := Delivery(events))
+            origin.set(batch := Delivery(events))
             try:
                 with self.node.entered():
                     await self.node.strategy.on_changes(events)

@@ -10,16 +10,18 @@ from typing import Any, TypeVar
 
 import uvloop
 
-from harness.errors import Failure
-from harness.layout import Layout
+from harness.base.errors import Failure
+from harness.catalog.plan import Run
 from harness.load.master import Master
-from harness.plan import Run
+from harness.model import tables
+from harness.model.layout import Layout
+from harness.probes import memory
+from harness.probes.sampler import PeekingNode, Sampler
+from harness.results.facts import MemoryFacts, SampleFacts
 from harness.servers import guest_redis, keyspace, postgres, slot_warden
 from harness.servers.addresses import Addresses, redact
 from harness.servers.redis_watch import RedisWatch
 from harness.servers.talking import talking_to
-from harness.verify import memory
-from harness.verify.sampler import Looker, Sampler
 
 Result = TypeVar("Result")
 
@@ -37,10 +39,10 @@ class Control:
         self._database: Any = None
         self._redis: Any = None
         self._redis_watch: RedisWatch | None = None
-        self._looker: Looker | None = None
+        self._peeker: PeekingNode | None = None
         self._sampler: Sampler | None = None
         self._watchers: list[Future[Any]] = []
-        self._memory_series: list[tuple[float, int]] = []
+        self.memory_series: list[tuple[float, int]] = []
         self.evictions: list[tuple[int, bytes]] = []
 
     def create(self, addresses: Addresses) -> dict[str, str]:
@@ -55,7 +57,7 @@ class Control:
     def start_watching(self, window_ns: int) -> None:
         assert self._sampler
         end_ns = window_ns + int(self._workload.duration.total_seconds() * 1e9)
-        series = memory.follow(self._redis, self._keys, window_ns, end_ns, self._memory_series)
+        series = memory.follow(self._redis, self._keys, window_ns, end_ns, self.memory_series)
         self._wal = self._start(memory.retained_wal(self._database, self._layout.name, window_ns, end_ns))
         self._watchers = [self._wal, self._start(self._sampler.run(window_ns, end_ns)), self._start(series)]
 
@@ -71,15 +73,17 @@ class Control:
     def sampled_so_far(self) -> tuple[int, int]:
         return (self._sampler.samples, self._sampler.behind) if self._sampler else (0, 0)
 
-    def measure_memory(self) -> dict[str, Any]:
+    def measure_memory(self) -> MemoryFacts:
         return self._do(self._measure_memory(), 300, "measuring memory")
 
-    def conclude(self) -> dict[str, Any]:
+    def finish_sampling(self) -> SampleFacts:
         assert self._sampler
         self._master.wait(lambda: all(watcher.done() for watcher in self._watchers), 30, "the sampler")
         self.check()
-        committed = self._do(self._database.fetchval("SELECT count(*) FROM ledger"), 60, "counting the commits")
-        return {"sampled": self._sampler.result(), "commits": committed, "memory_series": self._memory_series}
+        return self._sampler.result()
+
+    def count_commits(self) -> int:
+        return self._do(self._database.fetchval(tables.COUNT_COMMITS), 60, "counting the commits")
 
     def close(self) -> list[str]:
         """Remove all that the run made, and return what went wrong with that, or with a user's Redis meanwhile."""
@@ -119,15 +123,15 @@ class Control:
             self._watching = asyncio.create_task(self._watch_redis(self._redis_watch))
         await postgres.create_schema(self._database, self._layout)
         try:
-            self._looker = Looker(self._run.spec, self._workload, self._layout, addresses)
+            self._peeker = PeekingNode(self._run.spec, self._workload, self._layout, addresses)
         except Failure:
             raise
         except BaseException as error:  # no signal reaches this thread, so even SystemExit is the strategy's
             raise Failure(f"{self._run.spec.name} could not be created: {type(error).__name__}: {error}") from None
-        if addresses.borrowed and self._looker.strategy.feed():
+        if addresses.borrowed and self._peeker.strategy.feed():
             await slot_warden.post(addresses.postgres, self._layout.name)
-        await self._looker.connect()
-        self._sampler = Sampler(self._looker, self._workload)
+        await self._peeker.connect()
+        self._sampler = Sampler(self._peeker, self._workload)
         redis = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {info['redis_version']}"
         return {"postgres": f"PostgreSQL {self._database.get_settings().server_version}", "redis": redis}
 
@@ -152,16 +156,17 @@ class Control:
         await self._redis.config_set("maxmemory-policy", self._workload.eviction)
         await self._redis.config_set("maxmemory", await memory.settled_usage(self._redis) + headroom)
 
-    async def _measure_memory(self) -> dict[str, Any]:
-        assert self._looker
-        wal = {"retained_wal_bytes": await asyncio.wrap_future(self._wal)}  # first, as it uses the same connection
-        in_redis, in_postgres = await asyncio.gather(
-            memory.in_redis(self._redis, self._keys, self._looker),
-            asyncio.wait_for(memory.in_postgres(self._database, self._layout.name), 15),
+    async def _measure_memory(self) -> MemoryFacts:
+        assert self._peeker
+        wal = await asyncio.wrap_future(self._wal)  # first, as it uses the same connection
+        in_redis, rows = await asyncio.gather(
+            memory.in_redis(self._redis, self._keys, self._peeker),
+            asyncio.wait_for(memory.table_rows(self._database, self._layout.name), 15),
         )
         if self._workload.maxmemory:
             await self._redis.config_set("maxmemory", 0)
-        return in_redis | in_postgres | wal | {"evictions": len(self.evictions) if self._workload.maxmemory else None}
+        evictions = len(self.evictions) if self._workload.maxmemory else None
+        return MemoryFacts(**in_redis.model_dump(), table_rows=rows, retained_wal_bytes=wal, evictions=evictions)
 
     async def _disconnect(self) -> None:
         others = asyncio.all_tasks() - {asyncio.current_task()}
@@ -171,8 +176,8 @@ class Control:
         if self._database:
             self._database.terminate()
             await self._redis.aclose()
-        if self._looker:
-            await self._looker.connections.close()
+        if self._peeker:
+            await self._peeker.connections.close()
 
     async def _remove(self, addresses: Addresses) -> list[str]:
         problems = []

@@ -1,103 +1,73 @@
-"""Fires a workload's faults on schedule and notes what each one hit."""
-
-from __future__ import annotations
+"""Fires a workload's faults on schedule, and gives them the means to act on this worker."""
 
 import asyncio
-from dataclasses import dataclass, field
-from random import Random
 from time import monotonic_ns
-from typing import TYPE_CHECKING
 
-from harness.config import Fault
-from harness.load.node import LoadNode
-from harness.units import nanoseconds
+from harness.base.units import nanoseconds
+from harness.load.clock import Clock
+from harness.load.consumer import Consumer
+from harness.load.fleet import Fleet
+from harness.load.policy import ActiveFaults
+from harness.load.users import Users, Window
+from harness.workload.faults import FaultKind, Firing, Place
+from harness.workload.schema import Fault, Workload
 
-if TYPE_CHECKING:
-    from harness.load.generator import Generator
-
-
-@dataclass(eq=False)
-class Firing:
-    fault: int  # its place in the workload's list
-    number: int
-    start_ns: int
-    end_ns: int
-    share: float
-    hit: dict[str, int] = field(default_factory=dict)
-
-    def count(self, what: str, amount: int = 1) -> None:
-        self.hit[what] = self.hit.get(what, 0) + amount
+_SUCCESSORS_LEAD_NS = 200_000_000
 
 
 class Faults:
-    def __init__(self, generator: Generator) -> None:
+    def __init__(
+        self, workload: Workload, clock: Clock, active: ActiveFaults, fleet: Fleet, users: Users,
+        consumer: Consumer | None,
+    ) -> None:  # fmt: skip
         self.fired: list[Firing] = []
-        self._generator = generator
-        self._active: dict[str, list[Firing]] = {"cache_errors": [], "cache_outage": [], "rollback": []}
-        self._random = Random(f"{generator.workload.seed}:faults:{generator.index}").random
+        self._workload, self._clock, self._active = workload, clock, active
+        self._fleet, self._users, self._consumer = fleet, users, consumer
         self._crashes = 0
 
-    async def run(self) -> None:
-        faults = self._generator.workload.faults
-        await asyncio.gather(*(self._follow(place, fault) for place, fault in enumerate(faults)))
+    async def run(self, window: Window, is_first_worker: bool) -> None:
+        await asyncio.gather(
+            *(
+                self._follow(place, fault, window)
+                for place, fault in enumerate(self._workload.faults)
+                if is_first_worker or fault.behaviour.acts_on is Place.NODE
+            )
+        )
 
-    def cache_failure(self) -> tuple[bool, bool]:
-        """Whether a command fails before it reaches Redis, or after it took effect."""
-        for firing in self._active["cache_outage"]:
-            firing.count("commands")
-            return True, False
-        for firing in self._active["cache_errors"]:
-            if (chance := self._random()) < firing.share:
-                before = chance < firing.share / 2
-                firing.count("commands before Redis" if before else "commands after Redis")
-                return before, not before
-        return False, False
+    async def watch_calls(self, kind: FaultKind, firing: Firing) -> None:
+        await self._begin(firing)
+        self._active.begin(kind, firing)
+        await self._clock.until(firing.end_ns)
+        self._active.end(kind, firing)
 
-    def rolls_back(self) -> bool:
-        for firing in self._active["rollback"]:
-            if self._random() < firing.share:
-                firing.count("writes")
-                return True
-        return False
+    async def cut_off_feed(self, firing: Firing) -> None:
+        await self._begin(firing)
+        if self._consumer:
+            firing.count("connections", await self._consumer.cut_off(firing.end_ns))
 
-    async def _follow(self, place: int, fault: Fault) -> None:
-        generator = self._generator
-        for number, offset in enumerate(fault.starts(generator.workload.duration)):
-            start_ns = generator.window_ns + nanoseconds(offset)
-            end_ns = generator.end_ns
-            if fault.lasts is not None:
-                end_ns = min(end_ns, start_ns + nanoseconds(fault.lasts))
-            firing = Firing(place, number, start_ns, end_ns, fault.share or 0)
-            if fault.kind == "node_crash":
-                await self._crash(firing, (place + number) % generator.workload.nodes)
-                continue
-            await generator.clock.until(start_ns)
-            self.fired.append(firing)
-            if fault.kind != "feed_outage":
-                self._active[fault.kind].append(firing)
-                await generator.clock.until(end_ns)
-                self._active[fault.kind].remove(firing)
-            elif generator.consumer:
-                firing.count("connections", await generator.consumer.cut_off(end_ns))
-
-    async def _crash(self, firing: Firing, number: int) -> None:
-        generator = self._generator
-        numbers = [node.number for node in generator.nodes]
-        if number not in numbers:
+    async def crash_node(self, turn: int, firing: Firing) -> None:
+        if not self._fleet.has(number := turn % self._workload.nodes):
             return  # another worker's node
         self._crashes += 1
-        await generator.clock.until(firing.start_ns - 200_000_000)
-        successor = LoadNode(generator, number, life=self._crashes)
+        await self._clock.until(firing.start_ns - _SUCCESSORS_LEAD_NS)
+        successor = self._fleet.build(number, life=self._crashes)
         await successor.start()  # beforehand, so that the other operations never wait for it
-        await generator.clock.until(firing.start_ns)
-        place = numbers.index(number)
-        victim, generator.nodes[place] = generator.nodes[place], successor
-        firing.start_ns = monotonic_ns()
-        self.fired.append(firing)
+        await self._begin(firing)
+        victim, firing.start_ns = self._fleet.replace(successor), monotonic_ns()
         firing.count("nodes")
         firing.count("timers", len(victim.tasks.pending))
-        firing.count("operations", len(generator.users.crash(victim)))
+        firing.count("operations", self._users.crash(victim))
         await victim.die()
         successor.keep_polling()
-        await asyncio.gather(*generator.users.settling)
+        await asyncio.gather(*self._users.settling)
         firing.end_ns = monotonic_ns()
+
+    async def _follow(self, place: int, fault: Fault, window: Window) -> None:
+        for number, offset in enumerate(fault.starts(self._workload.duration)):
+            start_ns = window.measured_ns + nanoseconds(offset)
+            end_ns = window.end_ns if fault.lasts is None else min(window.end_ns, start_ns + nanoseconds(fault.lasts))
+            await fault.behaviour.strike(Firing(place, number, start_ns, end_ns, fault.share or 0, {}), self)
+
+    async def _begin(self, firing: Firing) -> None:
+        await self._clock.until(firing.start_ns)
+        self.fired.append(firing)

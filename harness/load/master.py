@@ -14,8 +14,10 @@ from gevent.event import Event
 from locust import User, task
 from locust.env import Environment
 
-from harness import interrupts
-from harness.errors import BadInput, Failure
+from harness.base import interrupts
+from harness.base.errors import BadInput, Failure
+from harness.load.messages import Answer, CountUsers, NumberUsers, ReadClock, Request, SpawnUsers
+from harness.results.records import Batch
 
 _CLOCK_READINGS = 25
 _FIRST_WAIT_SECONDS = 600  # a person is starting the workers
@@ -63,7 +65,7 @@ class Master:
             ) from None
         self.port: int = self.runner.server.port
         self.workers: list[str] = []
-        self.on_records: Callable[[int, dict[str, bytes]], None] = lambda *_: None
+        self.on_records: Callable[[int, Batch], None] = lambda *_: None
         self.on_wait: Callable[[], None] = lambda: None
         self._waiting: dict[str, str] = {}  # workers that have said hello, with their versions
         self._returning: int | None = None  # how many remote workers the next run can count on
@@ -74,11 +76,13 @@ class Master:
         for kind in ("hello", "answer", "records", "failed"):
             self.runner.register_message(kind, self._on_message)
 
-    def wait(self, done: Callable[[], object], seconds: float | None, what: str, heed: bool = True) -> None:
-        """`heed` is off only to collect what is left of a run that has already failed."""
+    def wait(
+        self, done: Callable[[], object], seconds: float | None, what: str, watch_for_failure: bool = True
+    ) -> None:
+        """`watch_for_failure` is off only to collect what is left of a run that has already failed."""
         began = time.monotonic()
         while not done():
-            if heed:
+            if watch_for_failure:
                 self._check()
             if seconds is not None and time.monotonic() - began > seconds:
                 raise Failure(f"{what} did not finish within {seconds:.0f} s")
@@ -95,28 +99,30 @@ class Master:
         if theirs != {ours}:
             raise Failure(f"a worker has stalebench {max(theirs - {ours})}, and the master has {ours}")
 
-    def call(
-        self, method: str, *args: Any, each: Sequence[Any] | None = None, seconds: float = 120, heed: bool = True
-    ) -> list[Any]:
-        """Call a Generator method on all workers; with `each`, on as many as it has entries, one entry each."""
-        workers = self.workers if each is None else self.workers[: len(each)]
-        for place, worker in enumerate(workers):
-            self._ask(worker, method, args if each is None else each[place])
-        expected = [(worker, method) for worker in workers]
-        what = f"the workers' {method.replace('_', ' ')}"
-        self.wait(lambda: all(key in self._answers for key in expected), seconds, what, heed)
-        return [self._answers.pop(key) for key in expected]
+    def ask_each(
+        self, requests: Sequence[Request[Answer]], seconds: float = 120, watch_for_failure: bool = True
+    ) -> list[Answer]:
+        """One request for each worker, or for the first few."""
+        asked = dict(zip(self.workers, requests, strict=False))
+        for worker, request in asked.items():
+            self._send(worker, request)
+        what = f"the workers' request {requests[0].name}"
+        self.wait(lambda: all((w, r.name) in self._answers for w, r in asked.items()), seconds, what, watch_for_failure)
+        return [request.decode_answer(self._answers.pop((worker, request.name))) for worker, request in asked.items()]
+
+    def ask_all(self, request: Request[Answer], seconds: float = 120, watch_for_failure: bool = True) -> list[Answer]:
+        return self.ask_each([request] * len(self.workers), seconds, watch_for_failure)
 
     def spawn_users(self, users: int) -> None:
         shares = [len(range(place, users, len(self.workers))) for place in range(len(self.workers))]
         self.runner.stats.clear_all()
         self.runner.update_state(locust.runners.STATE_RUNNING)
-        self.call("spawn_users", each=[[share] for share in shares], seconds=300)
+        self.ask_each([SpawnUsers(share) for share in shares], seconds=300)
         self.check_users(users)
-        self.call("number_users", each=[[sum(shares[:place])] for place in range(len(shares))])
+        self.ask_each([NumberUsers(sum(shares[:place])) for place in range(len(shares))])
 
     def check_users(self, asked: int) -> None:
-        if (running := sum(self.call("count_users"))) != asked:
+        if (running := sum(self.ask_all(CountUsers()))) != asked:
             raise Failure(f"the workers ran {running:,} users, and the workload asks for {asked:,}")
 
     def offsets(self) -> list[Offset]:
@@ -127,7 +133,7 @@ class Master:
         if self.workers:
             self._returning = len(self._ready()) + sum(map(self._is_alive, self.workers))
         for worker in self.workers if more else [*self.workers, *self._waiting]:
-            self.runner.send_message("leave", {"more": more}, worker)
+            self._tell(worker, "leave", more)
             with contextlib.suppress(KeyError):
                 del self.runner.clients[worker]
         self.runner.stop(send_stop_to_client=False)
@@ -159,18 +165,21 @@ class Master:
         return worker in self.runner.clients and self.runner.clients[worker].state != locust.runners.STATE_MISSING
 
     def _offset(self, worker: str) -> Offset:
-        lows, highs = [], []
+        lows, highs, request = [], [], ReadClock()
         for _ in range(_CLOCK_READINGS):
             sent = time.monotonic_ns()
-            self._ask(worker, "clock", [])
-            self.wait(lambda: (worker, "clock") in self._answers, 30, "reading a worker's clock")
-            reading = self._answers.pop((worker, "clock"))
+            self._send(worker, request)
+            self.wait(lambda: (worker, request.name) in self._answers, 30, "reading a worker's clock")
+            reading = self._answers.pop((worker, request.name))
             lows.append(reading - time.monotonic_ns())
             highs.append(reading - sent)
         return Offset(*sorted((max(lows), min(highs))))
 
-    def _ask(self, worker: str, method: str, args: Sequence[Any]) -> None:
-        self.runner.send_message("call", {"method": method, "args": list(args)}, worker)
+    def _send(self, worker: str, request: Request[Any]) -> None:
+        self._tell(worker, "request", (request.name, request.encode()))
+
+    def _tell(self, worker: str, kind: str, content: Any) -> None:
+        self.runner.send_message(kind, content, worker)
 
     def _check(self) -> None:
         interrupts.check()
@@ -186,16 +195,17 @@ class Master:
     def _on_message(self, msg: Any, **_: object) -> None:
         worker = msg.node_id
         if msg.type == "hello":
-            self._waiting[worker] = msg.data["version"]
+            self._waiting[worker] = msg.data
         elif worker not in self.workers:
             return
         elif msg.type == "answer":
-            self._answers[worker, msg.data.get("method", "clock")] = msg.data["result"]
+            name, answer = msg.data
+            self._answers[worker, name] = answer
         elif msg.type == "failed":
-            self._failure = self._failure or f"worker {self.workers.index(worker) + 1}: {msg.data['why'].rstrip()}"
+            self._failure = self._failure or f"worker {self.workers.index(worker) + 1}: {msg.data.rstrip()}"
         else:
             try:
-                self.on_records(self.workers.index(worker), msg.data)
+                self.on_records(self.workers.index(worker), Batch(*msg.data))
             except OSError as error:
                 self._failure = f"the history could not be written: {error.strerror}"
         self._news.set()

@@ -10,12 +10,14 @@ from zlib import crc32
 
 from redis.exceptions import NoScriptError, OutOfMemoryError
 
-from harness import values
-from harness.layout import Layout, as_text, subject_of
-from harness.records import APPLIED, CACHE, FAILED, NONE, READER, REFUSED, UNCLEAR, pack_call
-from harness.seam.causes import Cause
+from harness.model import values
+from harness.model.kinds import NONE
+from harness.model.layout import Layout, as_text, subject_of
+from harness.results.facts import ErrorKind
+from harness.results.records import APPLIED, CACHE, FAILED, READER, REFUSED, UNCLEAR, Batch, pack_call
 from harness.seam.commands import CHANGE_NOTHING, DELETES, SCRIPTS, keys_of, without_transaction
 from harness.seam.node import Injected
+from harness.seam.origin import Origin
 from harness.seam.wire import Command
 from harness.servers.addresses import redact
 
@@ -30,16 +32,16 @@ class Recorder:
         self.calls = bytearray()
         self.commands = self.queries = self.stalled_ns = 0
         self.left_seam = False
-        self.errors: dict[tuple[Any, ...], dict[str, Any]] = {}
+        self.errors: dict[tuple[Any, ...], ErrorKind] = {}
 
-    def take(self) -> dict[str, bytes]:
-        batch = {"operations": bytes(self.operations), "calls": bytes(self.calls)}
+    def take(self) -> Batch:
+        batch = Batch(bytes(self.operations), bytes(self.calls))
         self.operations.clear()
         self.calls.clear()
         return batch
 
     def call(
-        self, call: int, by: Cause, node: int, subject: int, sent_ns: int,
+        self, call: int, by: Origin, node: int, subject: int, sent_ns: int,
         page: int = NONE, version: int = NONE, command: str = "", redis_key: int = 0, result: int = APPLIED,
     ) -> None:  # fmt: skip
         self.calls += pack_call(
@@ -48,7 +50,7 @@ class Recorder:
         )  # fmt: skip
 
     def cache_call(
-        self, by: Cause, node: int, commands: Sequence[Command], replies: list[Any] | None, sent_ns: int
+        self, by: Origin, node: int, commands: Sequence[Command], replies: list[Any] | None, sent_ns: int
     ) -> None:
         """Note each command that stores a value or may invalidate one. `replies` is None if Redis never got them."""
         for command, reply in without_transaction(commands, replies or [None] * len(commands)):
@@ -88,15 +90,15 @@ class Recorder:
         if kind not in self.errors:
             frames = [each for each in traceback.extract_tb(error.__traceback__) if _HARNESS not in each.filename]
             what = "timed out" if isinstance(error, CancelledError) else f"{type(error).__name__}: {error}"
-            self.errors[kind] = {
-                "during": during,
-                "message": redact(what)[:500],
-                "traceback": redact("".join(traceback.format_list(frames[:8]))),
-                "injected": self.is_injected(error),
-                "timeout": isinstance(error, CancelledError),
-                "count": 0,
-            }
-        self.errors[kind]["count"] += 1
+            self.errors[kind] = ErrorKind(
+                during=during,
+                message=redact(what)[:500],
+                traceback=redact("".join(traceback.format_list(frames[:8]))),
+                injected=self.is_injected(error),
+                timeout=isinstance(error, CancelledError),
+                count=0,
+            )
+        self.errors[kind].count += 1
 
 
 def _digest(key: object) -> int:

@@ -4,7 +4,7 @@ The master leaves a key for each worker, which the worker must remove. So nothin
 replica, which would show the key, does not pass.
 """
 
-from harness.errors import Failure
+from harness.base.errors import Failure
 from harness.servers import keyspace, postgres
 from harness.servers.addresses import Addresses
 from harness.servers.talking import talking_to

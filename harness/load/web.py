@@ -9,10 +9,11 @@ from flask import request
 from locust.env import Environment
 from locust.stats import StatsEntry, bucket_response_time
 
-from harness.errors import BadInput
-from harness.records import DAMAGED, OPS
+from harness.base.errors import BadInput
+from harness.model.kinds import OPS
+from harness.results.records import DAMAGED
+from harness.results.spool import OPERATION_ROW
 from harness.servers.embedded import free_port
-from harness.store.spool import OPERATION_ROW
 
 
 class WebView:

@@ -17,9 +17,9 @@ from locust import User, task
 from locust.env import Environment
 from locust.runners import WorkerRunner
 
-from harness import limits
-from harness.errors import Exit, Failure
-from harness.load import same_servers
+from harness.base import limits
+from harness.base.errors import Exit, Failure
+from harness.load import messages, same_servers
 from harness.load.generator import Generator
 from harness.servers.addresses import Addresses, redact
 from harness.servers.processes import ANOTHER_RUN
@@ -60,61 +60,72 @@ class Worker:
         environment = Environment(user_classes=[Session])
         environment.events.heartbeat_received.add_listener(self._on_heartbeat)
         self._runner = environment.runner = _Runner(environment, host, port)
-        self._runner.register_message("call", self._on_call)
+        self._runner.register_message("request", self._on_request)
         self._runner.register_message("leave", self._on_leave)
-        self._runner.send_message("hello", {"version": version("stalebench")})
+        self._tell("hello", version("stalebench"))
 
     def serve(self) -> NoReturn:
         while self._silent_seconds < (_SILENT_SECONDS_IN_A_RUN if self._generator else _SILENT_SECONDS_WHEN_IDLE):
             gevent.sleep(_TICK_SECONDS)
             self._silent_seconds += _TICK_SECONDS  # counted, not timed: a stall of this process is not the master's
             if why := limits.out_of_files() or self._blocked():
-                self._runner.send_message("failed", {"why": redact(why)})
+                self._tell("failed", redact(why))
         print("its master stopped answering", flush=True)
         os._exit(Exit.INVALID)
 
     def _on_heartbeat(self, **_: object) -> None:
         self._silent_seconds = 0
 
-    def _on_call(self, msg: Any, **_: object) -> None:
+    def _on_request(self, msg: Any, **_: object) -> None:
         self._silent_seconds = 0
-        method, args = msg.data["method"], msg.data["args"]
-        if method == "clock":
-            self._runner.send_message("answer", {"result": monotonic_ns()})
-        elif method == "spawn_users":
-            gevent.spawn(self._spawn_users, *args)
-        else:
-            asyncio.run_coroutine_threadsafe(self._answer(method, args), self._loop)
+        match request := messages.decode(*msg.data):
+            case messages.ReadClock():
+                self._tell("answer", (request.name, monotonic_ns()))
+            case messages.SpawnUsers():
+                gevent.spawn(self._spawn_users, request)
+            case _:
+                asyncio.run_coroutine_threadsafe(self._answer_on_the_loop(request), self._loop)
 
-    def _spawn_users(self, count: int) -> None:
-        while (missing := count - self._runner.user_count) > 0:
+    def _spawn_users(self, request: messages.SpawnUsers) -> None:
+        while (missing := request.count - self._runner.user_count) > 0:
             self._runner.spawn_users({"Session": min(missing, _USERS_AT_ONCE)})
             gevent.sleep(0)  # queued behind them, so they have all started afterwards; heartbeats pass meanwhile
-        self._runner.spawning_complete(count)
-        self._runner.send_message("answer", {"result": None, "method": "spawn_users"})
+        self._runner.spawning_complete(request.count)
+        self._tell("answer", (request.name, None))
 
     def _on_leave(self, msg: Any, **_: object) -> None:
-        os._exit(ANOTHER_RUN if msg.data["more"] else Exit.FINE)
+        has_more_runs = msg.data
+        os._exit(ANOTHER_RUN if has_more_runs else Exit.FINE)
 
-    async def _answer(self, method: str, args: list[Any]) -> None:
+    async def _answer_on_the_loop(self, request: messages.Request[Any]) -> None:
         try:
-            if method == "take_job":
-                self._generator, result = Generator(args[0], self._addresses, self._send), None
-                self._generator.clock.epoch_ns = args[0]["epoch_ns"]
-            elif method == "take_mark":
-                result = await same_servers.take_mark(self._addresses, *args)  # type: ignore[func-returns-value]
-            else:
-                result = await getattr(self._generator, method)(*args)
+            answer = request.encode_answer(await self._carry_out(request))
         except Failure as failure:
-            self._send("failed", {"why": redact(str(failure))})
+            self._tell_from_the_loop("failed", redact(str(failure)))
         except BaseException as error:
             frames = "".join(traceback.format_tb(error.__traceback__)[-2:])
-            self._send("failed", {"why": redact(f"{type(error).__name__}: {error}\n{frames}")})
+            self._tell_from_the_loop("failed", redact(f"{type(error).__name__}: {error}\n{frames}"))
         else:
-            self._send("answer", {"result": result, "method": method})
+            self._tell_from_the_loop("answer", (request.name, answer))
 
-    def _send(self, kind: str, data: Any) -> None:
-        self._hub.loop.run_callback_threadsafe(gevent.spawn, self._runner.send_message, kind, data)
+    async def _carry_out(self, request: messages.Request[Any]) -> object:
+        match request:
+            case messages.TakeMark(run_name, mark):
+                await same_servers.take_mark(self._addresses, run_name, mark)
+            case messages.TakeJob():
+                self._generator = Generator(
+                    request, self._addresses, lambda batch: self._tell_from_the_loop("records", tuple(batch))
+                )
+            case _:
+                assert self._generator
+                return await self._generator.answer(request)
+        return None
+
+    def _tell(self, kind: str, content: Any) -> None:
+        self._runner.send_message(kind, content)
+
+    def _tell_from_the_loop(self, kind: str, data: Any) -> None:
+        self._hub.loop.run_callback_threadsafe(gevent.spawn, self._tell, kind, data)
 
     def _blocked(self) -> str | None:
         seconds = (monotonic_ns() - self._generator.alive_ns) / 1e9 if self._generator else 0

@@ -6,7 +6,7 @@ import pickle
 import sys
 from pathlib import Path
 
-from harness.races.holding import VirtualLoop
+from harness.races.loop import VirtualLoop
 from harness.races.search import explore
 from harness.servers.addresses import Addresses
 

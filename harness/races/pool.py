@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from harness import interrupts
-from harness.catalog import Spec
-from harness.config import Workload
+from harness.base import interrupts
+from harness.catalog.specs import Spec
 from harness.races.scenarios import Scenario
 from harness.races.search import Finding
 from harness.servers.embedded import Servers
 from harness.servers.processes import Process, Supervisor, module_command
+from harness.workload.schema import Workload
 
 MAX_PROCESSES = 8  # each may hold a replication slot, and PostgreSQL has ten
 MAX_SECONDS = 180  # for one scenario; only code that blocks gets this far

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from harness.records import EXTERNAL_WRITE, READ, WRITE
+from harness.model.kinds import EXTERNAL_WRITE, READ, WRITE
 
 
 @dataclass(frozen=True)

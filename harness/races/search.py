@@ -4,19 +4,16 @@ import asyncio
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import cache
 from typing import NamedTuple
 
-from harness.catalog import Spec
-from harness.config import Workload
+from harness.catalog.specs import Spec
+from harness.races.choices import FINISH, Choice, possible
 from harness.races.scenarios import Scenario
 from harness.races.stage import PATIENCE_SECONDS, RAISED, CannotExplore, HasMemory, Stage
 from harness.races.steps import Step
-from harness.races.world import FINISH, Choice, World
-from harness.records import DAMAGED
+from harness.races.world import World
 from harness.servers.addresses import Addresses
-from harness.verify import staleness
-from harness.verify.history import History
+from harness.workload.schema import Workload
 
 MAX_REPLAYS = 20_000  # for each scenario
 MAX_STEPS = 100
@@ -90,18 +87,6 @@ async def explore(
     return finding
 
 
-@cache
-def _judge(rows: tuple[tuple[tuple[str, int], ...], ...]) -> dict[str, list[int]]:
-    """The rows that the checker of load runs accuses, for each kind of violation."""
-    history = History.of([dict(row) for row in rows])
-    verdicts, reads = staleness.check(history), history.reads.row
-    return {
-        "never_stale": reads[verdicts.stale].tolist(),
-        "read_your_writes": reads[verdicts.breaks_read_your_writes].tolist(),
-        "wrong_value": [*reads[verdicts.uncommitted].tolist(), *(history.outcome == DAMAGED).nonzero()[0].tolist()],
-    }
-
-
 class _Search:
     def __init__(self, stage: Stage, scenario: Scenario, finding: Finding, prune: bool) -> None:
         self._stage, self._scenario, self._finding, self._prune = stage, scenario, finding, prune
@@ -130,7 +115,7 @@ class _Search:
         # Where a fault adds something, the races that need none belong to the plain scenario.
         self._finding.races = [race for race in races if race.fault or race.verdict not in self._faulted_verdicts()]
         conditions = {self._scenario.condition} if self._scenario.condition else set()
-        promises = self._stage.spec.build(self._stage.workload).promises
+        promises = self._stage.spec.describe(self._stage.workload).promises
         self._finding.broken = [
             f"its promise: {promise}"
             for promise in promises
@@ -147,7 +132,7 @@ class _Search:
             return self._tallies[state]
         if len(path) > MAX_STEPS:
             raise CannotExplore(f"a schedule is longer than the bound of {MAX_STEPS} steps")
-        choices, view, tally = self._world.choices(), self._world.view(), Tally()
+        choices, view, tally = possible(self._world), self._world.view(), Tally()
         if view is not None and (not self._prune or view not in self._views) and FINISH not in choices:
             self._views[view] = await self._probe(keep=False)
         exposed = FINISH not in choices and self._views.get(view, False)
@@ -168,7 +153,7 @@ class _Search:
 
     async def _take(self, choice: Choice) -> bool:
         self._at = None
-        return await self._world.take(choice)
+        return await self._world.take(*choice)
 
     async def _go_to(self, path: Path) -> None:
         if self._at == path:
@@ -181,7 +166,7 @@ class _Search:
         self._world = World(self._stage, self._scenario)
         await self._world.begin(self._warm)
         for choice in path:
-            if choice not in self._world.choices() or not await self._take(choice):
+            if choice not in possible(self._world) or not await self._take(choice):
                 raise CannotExplore("it behaves differently each time; does it keep state outside its object?")
         self._at = path
 
@@ -199,7 +184,7 @@ class _Search:
             return Tally(1, self._note(FOR_A_WHILE), 0)
         await self._world.expire_all()
         await self._world.read_alone("after the TTL", "newcomer", _LATER_READER)
-        if "after the TTL" in self._accused()["never_stale"]:
+        if "after the TTL" in self._world.ledger.accused().never_stale:
             self._violated.add("age_within_ttl")
         return Tally(1, 1, 1)
 
@@ -207,15 +192,9 @@ class _Search:
         user = self._scenario.session_of
         await self._world.read_alone("later reader", node, _LATER_READER if user is None else user)
 
-    def _accused(self) -> dict[str, list[str]]:
-        rows = self._world.history()
-        names = list(rows)
-        accused = _judge(tuple(tuple(row.items()) for row in rows.values()))
-        return {kind: [names[row] for row in found] for kind, found in accused.items()}
-
     def _note(self, verdict: str | None, only: str | None = None) -> bool:
         """Whether the schedule so far has a violation; the simplest one of each kind is kept."""
-        world, accused = self._world, self._accused()
+        world, accused = self._world, self._world.ledger.accused()._asdict()
         self._violated |= {kind for kind, names in accused.items() if names}
         culprits = [name for name in accused[self._judged_on] + accused["wrong_value"] if only in (None, name)]
         if culprits and verdict:

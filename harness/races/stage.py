@@ -6,17 +6,18 @@ from collections.abc import AsyncIterator, Sequence
 from datetime import timedelta
 from typing import Any
 
-from harness.catalog import Spec
-from harness.config import Workload
-from harness.feed import Event, Feed, Source
-from harness.layout import Layout, new_run_name
-from harness.races.memory import Imports
+from harness.catalog.specs import Spec
+from harness.feed import Event, Feed
+from harness.model import tables
+from harness.model.layout import FIRST_WRITE_ID, Layout, new_run_name
+from harness.races.imports import Imports
 from harness.seam.commands import CHANGE_NOTHING
+from harness.seam.feeds import PostgresSource, event_for
 from harness.seam.node import Connections, Injected, Node
-from harness.seam.operations import event_for
 from harness.seam.wire import Command
 from harness.servers import postgres
 from harness.servers.addresses import Addresses, redact
+from harness.workload.schema import Workload
 
 PATIENCE_SECONDS = 5
 RAISED = "it raised"
@@ -32,9 +33,6 @@ for place, key in ipairs(keys) do
 end
 return contents
 """
-_RESET = """
-WITH forgotten AS (DELETE FROM ledger) UPDATE products SET version = 1, write_id = 0 WHERE version > 1
-"""
 
 
 class CannotExplore(Exception):
@@ -45,7 +43,7 @@ class HasMemory(Exception):
     """The search must start again, with nodes really shared."""
 
 
-class _OnDemand(Source):
+class _OnDemand(PostgresSource):
     """A feed that polls does so only when the explorer expects something, so it never really sleeps."""
 
     def __init__(self, url: str, schema: str) -> None:
@@ -96,8 +94,8 @@ class Stage:
             await node.strategy.setup()
             await self.send([("PING",)], look=True)
             self._first_contents = self.contents
-            tables = await postgres.strategy_tables(connection, self.layout.name)
-            self._tables = [table for table in tables if not await connection.fetchval(f"SELECT count(*) FROM {table}")]
+            own = await postgres.strategy_tables(connection, self.layout.name)
+            self._tables = [table for table in own if not await connection.fetchval(f"SELECT count(*) FROM {table}")]
             self.feed, self.polls = node.strategy.feed(), node.strategy.poll_interval is not None
             if self.feed:
                 if not self.feed.explorable:
@@ -124,7 +122,7 @@ class Stage:
         restores = [("RESTORE", key, 86400000 * expires, value) for key, expires, value in self._first_contents]
         emptied = self.connections.wire.send([("FLUSHDB",), *restores])
         if self.wrote_product:
-            await self.connections.primary.run("fetch", _RESET)
+            await self.connections.primary.run("fetch", tables.UNDO_ALL_WRITES)
         if self.wrote_tables and self._tables:
             await self.connections.primary.run("execute", ";".join(f"DELETE FROM {table}" for table in self._tables))
         await emptied
@@ -149,6 +147,7 @@ class Stage:
         await self._source.poll_once()
         return event
 
-    def _receive(self, product: int, version: int, category_version: int, write_id: int, position: Any) -> None:
-        if write_id:  # the others are resets
-            self._events.put_nowait(event_for(self.layout, product, version, category_version, write_id, position))
+    def _receive(self, *row_and_position: Any) -> None:
+        event = event_for(self.layout, row_and_position[:-1], row_and_position[-1])
+        if event.write_id != FIRST_WRITE_ID:  # those are resets
+            self._events.put_nowait(event)

@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from harness import values
-from harness.layout import RUN_NAME, as_text
-from harness.races.holding import ANSWER, Call
+from harness.model import values
+from harness.model.layout import short_key
+from harness.races.actors import Call
+from harness.races.node import ANSWER
 from harness.seam.commands import SCRIPTS, keys_of, without_transaction
+from harness.seam.operations import Operation, Read
 from harness.seam.wire import Command
 
 REDIS, POSTGRES = "Redis", "PostgreSQL"
@@ -30,16 +32,24 @@ def describe(actor: str, call: Call, reply: Any) -> Step:
     return Step(actor, REDIS, sent, _word(pairs[0][1]) if len(pairs) == 1 else "ok" if pairs else _word(reply))
 
 
+def ending(operation: Operation) -> str:
+    if operation.error:
+        return "raises"
+    if not isinstance(operation, Read):
+        return "returns"
+    return f"returns v{operation.stamp[1]}" if operation.stamp else "returns a wrong value"
+
+
 def key_name(key: object) -> str:
     """Without the run's prefix, and with random numbers cut to their last digits."""
-    short = RUN_NAME.sub("", as_text(key)).removeprefix(":").replace("product:0", "key")
+    short = short_key(key)
     return re.sub(r"\d{6,}(\d{3})", r"..\1", short)
 
 
 def _command(command: Command) -> str:
     name = "script" if command[0] in SCRIPTS else command[0]
     carried = [_word(argument) for argument in command[1:] if _is_telling(argument)]
-    return " ".join([name, *map(key_name, keys_of(command)), *carried[-1:]])
+    return " ".join([name, *(key_name(key) for key in keys_of(command)), *carried[-1:]])
 
 
 def _is_telling(argument: object) -> bool:

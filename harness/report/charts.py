@@ -4,18 +4,20 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from harness.report import compare, scales, words
+from harness.compare import repeats
+from harness.compare.repeats import STALENESS, Metric, Repeats, Table
+from harness.report import scales
 from harness.report.canvas import Canvas, Pen
-from harness.report.columns import OLDEST, Column
-from harness.report.compare import STALENESS, Group, Metric, Table
+from harness.report.columns import OLDEST, TableColumn
 from harness.report.sweeps import Sweep
+from harness.results import words
 
 FEW_READS = 30
-_COSTS = (compare.READ_P50, compare.READ_P99, compare.WRITE_P50, compare.WRITE_P99, compare.DB_LOAD, compare.MEMORY)
-_SWEPT = (OLDEST, *map(Column.of, (compare.DB_LOAD, compare.READ_P99, compare.THROUGHPUT, compare.MEMORY)))
+_COSTS = (repeats.READ_P50, repeats.READ_P99, repeats.WRITE_P50, repeats.WRITE_P99, repeats.DB_LOAD, repeats.MEMORY)
+_SWEPT = (OLDEST, *map(TableColumn.of, (repeats.DB_LOAD, repeats.READ_P99, repeats.THROUGHPUT, repeats.MEMORY)))
 _FAULT_COLOURS = ("#cf222e", "#57606a", "#8250df", "#9a6700", "#0969da", "#1a7f37")
 
-Drawn = dict[Pen, Group]
+Drawn = dict[Pen, Repeats]
 Points = Sequence[tuple[float, float | None]]
 
 
@@ -35,7 +37,7 @@ class Pens(dict[str, Pen]):
         return self.setdefault(label, Pen(len(self), label))
 
 
-def drawable(group: Group) -> bool:
+def drawable(group: Repeats) -> bool:
     """A wrong value is not a stale one, so a strategy that returns them would look fresh."""
     return bool(group.valid_runs) and not group.total("violations.wrong_value")
 
@@ -58,7 +60,7 @@ def of_table(table: Table, pens: Pens) -> dict[str, Panel]:
     return {name: panel for name, panel in panels.items() if panel.charts}
 
 
-def _stale_scale(groups: Iterable[Group]) -> scales.Scale:
+def _stale_scale(groups: Iterable[Repeats]) -> scales.Scale:
     """It spans the rates and the tops of their intervals. A bottom may lie decades lower; it runs off the axis."""
     values = [
         value
@@ -69,7 +71,7 @@ def _stale_scale(groups: Iterable[Group]) -> scales.Scale:
     return scales.fit(STALENESS.label, values, words.percent)
 
 
-def _whisker(canvas: Canvas, pen: Pen, x: float, group: Group, lane: float = 0.5) -> None:
+def _whisker(canvas: Canvas, pen: Pen, x: float, group: Repeats, lane: float = 0.5) -> None:
     if interval := group.interval(STALENESS.path):
         low, high = (canvas.y.place(bound, lane) for bound in interval)
         if canvas.y.zero_band and interval[0]:
@@ -77,7 +79,7 @@ def _whisker(canvas: Canvas, pen: Pen, x: float, group: Group, lane: float = 0.5
         canvas.draw(pen, [x, x], [low, high], _stale_tip(group), marker="", linewidth=1.2, alpha=0.5, zorder=1)
 
 
-def _stale_tip(group: Group) -> str:
+def _stale_tip(group: Repeats) -> str:
     return f"{words.percent(group.typical(STALENESS.path))} stale ({words.interval(group.interval(STALENESS.path))})"
 
 
@@ -121,7 +123,7 @@ def _since_write(drawn: Drawn) -> Iterator[Canvas]:
     yield canvas
 
 
-def _pooled_bins(group: Group) -> list[tuple[float, float, int]]:
+def _pooled_bins(group: Repeats) -> list[tuple[float, float, int]]:
     """The middle in ms, the stale rate and the reads of each bin that had reads, over all repeats."""
     counts: dict[float, tuple[int, int]] = {}
     for curve in (run.curves.since_write for run in group.valid_runs if run.curves):
@@ -154,12 +156,12 @@ def _over_time(drawn: Drawn) -> Iterator[Canvas]:
         return {pen: list(zip(each.seconds, getattr(each, name), strict=True)) for pen, each in over_time.items()}
 
     # The series counts keys under the run's prefix, so it is a false 0 where the run's total is not observed.
-    memory = {pen: each.memory for pen, each in curves.items() if drawn[pen].values(compare.MEMORY.path)}
+    memory = {pen: each.memory for pen, each in curves.items() if drawn[pen].values(repeats.MEMORY.path)}
     for title, show, lines in (
         (STALENESS.label, words.percent, series("stale_rate")),
         ("operations/s", words.number, series("ops_per_second")),
         ("errors/s", words.number, series("errors_per_second")),
-        (compare.MEMORY.label, words.size, memory),
+        (repeats.MEMORY.label, words.size, memory),
     ):
         values = [[value for _, value in points] for points in lines.values()]
         if any(map(any, values)):
@@ -180,7 +182,7 @@ def _lines(canvas: Canvas, lines: Mapping[Pen, Points]) -> Canvas:
     return canvas
 
 
-def _fault_spans(groups: Iterable[Group]) -> dict[str, list[tuple[float, float]]]:
+def _fault_spans(groups: Iterable[Repeats]) -> dict[str, list[tuple[float, float]]]:
     """When each kind of fault was on in any of the runs that are drawn over time."""
     found: dict[str, list[tuple[float, float]]] = {}
     for kind, start, end in sorted(
@@ -212,7 +214,7 @@ def of_sweep(sweep: Sweep, pens: Pens) -> Panel:
     # Strategies stand a little apart at each value, or their intervals would hide each other.
     shifts = [((place + 0.5) / len(curves) - 0.5) * min(0.3, 0.06 * len(curves)) for place in range(len(curves))]
 
-    def chart(y: scales.Scale, read: Callable[[Group], float | None]) -> Canvas:
+    def chart(y: scales.Scale, read: Callable[[Repeats], float | None]) -> Canvas:
         canvas = Canvas(x, y)
         for (pen, points), shift in zip(curves, shifts, strict=True):
             ys = [y.place(read(group) if group else None) for group in points]

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from harness.errors import Exit
-from harness.report import compare
-from harness.report.gate import Check, Outcome, Verdict
+from harness.base.errors import Exit
+from harness.compare import repeats
+from harness.compare.gate import Check, Outcome, Verdict
 from harness.results.summary import Summary
 
 _HEADLINES = {Exit.FINE: "passed", Exit.BROKEN: "failed", Exit.INVALID: "failed: a run is invalid"}
@@ -73,11 +73,11 @@ def junit(verdict: Verdict) -> str:
 def benchmark_json(runs: Sequence[Summary]) -> str:
     """For the tool `customSmallerIsBetter`, so throughput is given as time per operation."""
     entries = []
-    for table in compare.tables(runs):
+    for table in repeats.tables(runs):
         for group in table.measured:
-            for metric in compare.METRICS:
+            for metric in repeats.METRICS:
                 value, label, unit = group.typical(metric.path), metric.label, _UNITS[metric.path.partition(".")[0]]
-                if metric is compare.THROUGHPUT:
+                if metric is repeats.THROUGHPUT:
                     value, label, unit = 1e6 / value if value else None, "time per operation", "us"
                 if value is not None:
                     entries.append({"name": f"{group.label} on {table.title}: {label}", "unit": unit, "value": value})

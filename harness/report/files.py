@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from harness.report import html, words
+from harness.report import html
+from harness.results import words
 from harness.results.figures import FIGURES
 from harness.results.summary import Summary
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from harness.report import words
-from harness.report.compare import STALENESS, Group, Table, worse
+from harness.compare.repeats import STALENESS, Repeats, Table, worse
+from harness.results import words
 
 
 def finding(table: Table) -> list[str]:
@@ -39,11 +39,11 @@ def finding(table: Table) -> list[str]:
     return sentences
 
 
-def _staleness(group: Group) -> str:
+def _staleness(group: Repeats) -> str:
     age = group.oldest if group.oldest.startswith("at least") else f"up to {group.oldest}"
     return f"{words.percent(group.typical(STALENESS.path))} stale reads, {age} old"
 
 
-def _names(groups: Sequence[Group]) -> str:
+def _names(groups: Sequence[Repeats]) -> str:
     labels = [group.label for group in groups]
     return " and ".join(filter(None, [", ".join(labels[:-1]), labels[-1]]))

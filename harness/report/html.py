@@ -6,10 +6,12 @@ from pathlib import Path
 
 import jinja2
 
-from harness.records import CAUSES
-from harness.report import charts, columns, compare, sweeps, words
-from harness.report.compare import Group, Table
+from harness.compare import repeats
+from harness.compare.repeats import Repeats, Table
+from harness.report import charts, columns, sweeps
 from harness.report.finding import finding
+from harness.results import words
+from harness.results.records import CAUSES
 from harness.results.summary import Summary
 
 # Charts cost time and bytes, and a wide sweep makes hundreds of tables. The later ones keep all their figures.
@@ -18,7 +20,7 @@ CHARTED_SWEEPS = 8
 
 
 def render(runs: Sequence[Summary]) -> str:
-    tables, pens, serial = compare.tables(runs), charts.Pens(), itertools.count()
+    tables, pens, serial = repeats.tables(runs), charts.Pens(), itertools.count()
     found = sweeps.find(tables)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -30,7 +32,7 @@ def render(runs: Sequence[Summary]) -> str:
     environment.tests["drawable"] = charts.drawable
     environment.globals.update(
         words=words,
-        compare=compare,
+        compare=repeats,
         finding=finding,
         charts=charts,
         pens=pens,
@@ -50,23 +52,23 @@ def render(runs: Sequence[Summary]) -> str:
         charted_tables=CHARTED_TABLES,
         charted_sweeps=CHARTED_SWEEPS,
         invalid=_remarks(tables, lambda group: group.problems),
-        broken=_remarks(tables, lambda group: Group(group.valid_runs).breaches),
+        broken=_remarks(tables, lambda group: Repeats(group.valid_runs).breaches),
         notes=_remarks(tables, _notes),
-        setups=compare.split(runs, lambda run: (run.machine, run.versions)),
+        setups=repeats.split(runs, lambda run: (run.machine, run.versions)),
     )
 
 
-def _ranked(table: Table) -> list[Group]:
+def _ranked(table: Table) -> list[Repeats]:
     """Freshest first; last, those whose stale rate is unknown or means nothing."""
 
-    def rank(group: Group) -> tuple[bool, float]:
-        rate = group.typical(compare.STALENESS.path)
+    def rank(group: Repeats) -> tuple[bool, float]:
+        rate = group.typical(repeats.STALENESS.path)
         return rate is None or not charts.drawable(group), rate or 0
 
     return sorted(table.groups, key=rank)
 
 
-def _remarks(tables: Sequence[Table], about: Callable[[Group], Iterable[str]]) -> dict[str, list[str]]:
+def _remarks(tables: Sequence[Table], about: Callable[[Repeats], Iterable[str]]) -> dict[str, list[str]]:
     """Each remark once, with the groups that it concerns."""
     found: dict[str, list[str]] = {}
     for table in tables:
@@ -76,7 +78,7 @@ def _remarks(tables: Sequence[Table], about: Callable[[Group], Iterable[str]]) -
     return found
 
 
-def _notes(group: Group) -> list[str]:
+def _notes(group: Repeats) -> list[str]:
     errors = [error for run in group.runs for error in run.errors if not error.injected]
     return [
         *(note for run in group.valid_runs for note in run.notes),
@@ -84,7 +86,7 @@ def _notes(group: Group) -> list[str]:
     ]
 
 
-def _promises(group: Group) -> list[tuple[str, str]]:
+def _promises(group: Repeats) -> list[tuple[str, str]]:
     """Each promise and threshold, with its worst outcome over the valid repeats."""
     thresholds = {name: all(each.held for each in verdicts) for name, verdicts in group.thresholds.items()}
     return [
@@ -93,14 +95,14 @@ def _promises(group: Group) -> list[tuple[str, str]]:
     ]
 
 
-def _causes(group: Group) -> list[tuple[float, str]]:
+def _causes(group: Repeats) -> list[tuple[float, str]]:
     """Each cause's share of the stale reads, greatest first."""
     stale = group.total("stale.reads")
     counts = {name: group.total(f"stale.causes.{name}") for name in CAUSES}
     return sorted(((count / stale, name) for name, count in counts.items() if count and stale), reverse=True)
 
 
-def _episodes(table: Table) -> list[tuple[Group, Summary]]:
+def _episodes(table: Table) -> list[tuple[Repeats, Summary]]:
     """For each group, the run that holds its longest episode; the longest of all first."""
 
     def age(run: Summary) -> float:

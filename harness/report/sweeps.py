@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from harness import units
-from harness.report.compare import Group, Table
+from harness.base import units
+from harness.compare.repeats import Repeats, Table
 
 
 @dataclass
 class Curve:
     label: str
-    points: dict[str, Group] = field(default_factory=dict)  # by swept value
+    points: dict[str, Repeats] = field(default_factory=dict)  # by swept value
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Sweep:
     key: str
     title: str
     curves: dict[str, Curve] = field(default_factory=dict)
-    unaffected: list[Group] = field(default_factory=list)  # strategies that do not have the swept option
+    unaffected: list[Repeats] = field(default_factory=list)  # strategies that do not have the swept option
 
     @property
     def values(self) -> list[str]:
@@ -48,7 +48,7 @@ def find(tables: Sequence[Table]) -> list[Sweep]:
     return [sweep for sweep in found if len(sweep.values) > 1]
 
 
-def _value(group: Group, key: str) -> str | None:
+def _value(group: Repeats, key: str) -> str | None:
     return next((run.sweep[key] for run in group.runs if key in run.sweep), None)
 
 

@@ -8,14 +8,15 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from harness.records import CAUSES
-from harness.report import compare, words
-from harness.report.compare import Group, Table
+from harness.compare import repeats
+from harness.compare.repeats import Repeats, Table
 from harness.report.finding import finding
-from harness.report.words import milliseconds, number, percent, size
+from harness.results import words
 from harness.results.facts import ErrorKind
 from harness.results.figures import Figures
+from harness.results.records import CAUSES
 from harness.results.summary import Summary
+from harness.results.words import milliseconds, number, percent, size
 
 
 def console() -> Console:
@@ -28,10 +29,10 @@ def show(runs: Sequence[Summary]) -> None:
     if len(runs) == 1:
         _show_run(out, runs[0])
     else:
-        for table in compare.tables(runs):
+        for table in repeats.tables(runs):
             _show_table(out, table)
         out.print("* No other is shown to beat it on staleness, errors, latency, database load and memory together.")
-        for warning in compare.warnings(runs):
+        for warning in repeats.warnings(runs):
             out.print(f"Warning: {warning}", style="yellow")
     _show_errors(out, runs)
 
@@ -65,7 +66,7 @@ def _show_run(out: Console, run: Summary) -> None:
     for limit in run.thresholds if run.valid else ():
         if limit.held:
             out.print(f"Threshold held: {limit.figure} is {words.threshold_value(limit)} ({limit.rule})", style="green")
-    _show_verdicts(out, Group([run], run.strategy))
+    _show_verdicts(out, Repeats([run], run.strategy))
 
 
 def _staleness_rows(found: Figures) -> Iterator[tuple[str, str]]:
@@ -163,7 +164,7 @@ def _fitting(cells: dict[str, list[str]], width: int) -> list[list[str]]:
     return parts
 
 
-def _show_verdicts(out: Console, group: Group) -> None:
+def _show_verdicts(out: Console, group: Repeats) -> None:
     for breach in group.breaches if group.valid_runs else ():
         out.print(f"FAILED: {group.label} {breach}", style="bold red", soft_wrap=True)
     for problem in group.problems:
@@ -186,7 +187,7 @@ def show_episodes(runs: Sequence[Summary], count: int) -> None:
     out = console()
     for run in runs:
         out.print(f"{run.strategy} on {run.workload}, seed {run.seed}", style="bold")
-        _show_verdicts(out, Group([run], run.strategy))
+        _show_verdicts(out, Repeats([run], run.strategy))
         if run.figure("stale.reads") == 0:
             out.print("No stale reads.")
         for episode in run.worst[:count]:

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from pydantic import model_validator
-
-from harness.config import Workload
 from harness.results.figures import Record, Serial
+from harness.workload.faults import Firing
+from harness.workload.schema import Workload
 
 FORMAT = 2
 
@@ -33,24 +32,21 @@ class ErrorKind(Record):
     count: int
 
 
-class Firing(Record):
-    fault: int  # its place in the workload's list
-    number: int
-    start_ns: int
-    end_ns: int
-    share: float
-    hit: dict[str, int]
-
-
-class WorkerFacts(Record):
-    busy: float
+class LoopHealth(Record):
+    busy: float  # shares of the time: the loop ran; ran or waited for a core; was blocked
     wanted: float
     blocked: float
     loop_lag_p99_ms: float
     loop_lag_max_ms: float
+
+
+class WindowFacts(LoopHealth):
     commands: int
     queries: int
     pending_timers: int
+
+
+class EndFacts(Record):
     drained: bool
     feed_heard_all: bool
     errors: list[ErrorKind]
@@ -62,11 +58,18 @@ class WorkerFacts(Record):
     foreign_files: list[str]
 
 
-class MemoryFacts(Record):
+class WorkerFacts(WindowFacts, EndFacts):
+    pass
+
+
+class RedisMemory(Record):
     keys: int
     cache_bytes: int
     overhead_bytes: int
     entries_seen: int
+
+
+class MemoryFacts(RedisMemory):
     table_rows: int
     retained_wal_bytes: int | None
     evictions: int | None
@@ -82,6 +85,7 @@ class SampleFacts(Record):
 
 class SerialFacts(Serial):
     shares_memory: bool | None
+    entry_expires: bool | None  # Redis drops an entry within the TTL, and a hit does not put that off
 
 
 class Observed(Record):
@@ -102,14 +106,10 @@ class Observed(Record):
 
 
 class Facts(Identity):
+    history_format: int  # of the Parquet files, which are never rewritten
     config: Workload
     promises: list[tuple[str, list[str]]]  # each guarantee, and despite what
     has_feed: bool
     feed_sees_external_writes: bool | None
     problems: list[str]
     observed: Observed | None  # None until the run is complete
-
-    @model_validator(mode="before")
-    @classmethod
-    def _gather_observed(cls, content: dict[str, Any]) -> dict[str, Any]:
-        return content if "observed" in content else content | {"observed": content if content["complete"] else None}

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, create_model
 
-from harness.records import CAUSES
+from harness.results.records import CAUSES
 
 
 class Record(BaseModel):

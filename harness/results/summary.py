@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from pydantic import model_serializer, model_validator
 
-from harness.config import Settings
 from harness.promise import Promise
 from harness.results.facts import ErrorKind, Identity
 from harness.results.figures import Figures, Record, all_null
+from harness.workload.schema import Settings
 
 
 class FiringReview(Record):

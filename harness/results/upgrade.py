@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from harness.records import CAUSES
 from harness.results.facts import FORMAT
+from harness.results.records import CAUSES
 
 Content = dict[str, Any]
 
@@ -17,6 +17,11 @@ Content = dict[str, Any]
 _CONDITIONS_1 = frozenset(
     {"external_write", "cache_errors", "cache_outage", "node_crash", "feed_outage", "rollback", "eviction", "replica"}
 )
+_COLUMNS_1 = (
+    "op", "outcome", "source", "node", "user", "key", "page", "category", "version", "category_version", "write_id",
+    "due_ns", "start_ns", "commit_ns", "end_ns", "lag_ns", "measured",
+    "call", "actor", "result", "command", "redis_key", "subject", "loaded_ns", "sent_ns", "done_ns",
+)  # fmt: skip
 KEYS_1 = (
     "duration", "warmup", "seed", "users", "rate", "workers", "nodes", "db_connections", "cache_client", "keys", "skew",
     "value_size", "categories", "page_size", "ttl", "timeout", "mix", "read_back", "sample_rate", "delays", "faults",
@@ -37,13 +42,24 @@ def summary(content: Content) -> Content:
 def facts(content: Content, workload_1: Callable[[], Content]) -> Content:
     """Format 1 kept the workload outside run.json, and `workload_1` fetches it."""
     if content["format"] == 1:
-        content |= {"code_files": {}, "config": workload_1(), "feed_sees_external_writes": None}
-        for worker in content["workers"] if content["complete"] else ():
-            worker |= {"feed_heard_all": worker["drained"], "code_files": {}, "foreign_files": []}
-        if content["complete"] and content["serial"]:
-            _serial_1_to_2(content["serial"])
-            content["serial"]["shares_memory"] = None
+        observed = _observed_1_to_2(content) if content["complete"] else None
+        content |= {"history_format": 1, "config": workload_1(), "observed": observed}
+        content |= {"code_files": {}, "feed_sees_external_writes": None}
     return content | {"format": FORMAT}
+
+
+def has_column(history_format: int, name: str) -> bool:
+    """A column that came later reads as null."""
+    return history_format > 1 or name in _COLUMNS_1
+
+
+def _observed_1_to_2(content: Content) -> Content:
+    for worker in content["workers"]:
+        worker |= {"feed_heard_all": worker["drained"], "code_files": {}, "foreign_files": []}
+    if content["serial"]:
+        _serial_1_to_2(content["serial"])
+        content["serial"] |= {"shares_memory": None, "entry_expires": None}
+    return dict(content)
 
 
 def _summary_1_to_2(content: Content) -> None:

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from hashlib import sha1
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from redis.asyncio import Redis
 from redis.asyncio.client import Pipeline
 from redis.client import EMPTY_RESPONSE, NEVER_DECODE
 from redis.exceptions import ConnectionError, DataError, NoScriptError, ResponseError, WatchError
 
-from harness.layout import as_text
+from harness.model.layout import as_text
 from harness.seam.commands import BLOCKING, REFUSED, reason_for_abort
 from harness.seam.exits import WatchedExits
 from harness.seam.guard import Call, Guard
-from harness.seam.wire import Command
-
-if TYPE_CHECKING:
-    from harness.seam.node import Node
+from harness.seam.wire import Command, Wire
 
 
 @lru_cache
@@ -60,13 +57,10 @@ def _raised(result: Any) -> Any:
 
 
 class Cache(WatchedExits):
-    def __init__(self, node: Node) -> None:
-        super().__init__(connection_pool=node.wire.pool)
-        self._leave_seam = node.leave_seam
-        self._guard: Guard | None = None
-        if node.connections.shares_redis:
-            self._guard = Guard(node.connections.redis_url, node.layout.name, node.wire, node.call_cache)
-        self._call: Call = self._guard.call if self._guard else node.call_cache
+    def __init__(self, wire: Wire, call: Call, leave_seam: Callable[[], object], guard: Guard | None) -> None:
+        super().__init__(connection_pool=wire.pool)
+        self._leave_seam, self._guard = leave_seam, guard
+        self._call: Call = guard.call if guard else call
 
     async def execute_command(self, *args: Any, **options: Any) -> Any:
         command = _permitted(args)

@@ -10,16 +10,18 @@ from typing import Any
 
 from redis.exceptions import ConnectionError
 
-from harness.catalog import Spec
-from harness.config import Workload
-from harness.layout import Layout
-from harness.modules import Modules, running
+from harness.catalog.modules import Modules, running
+from harness.catalog.specs import Spec
+from harness.model.kinds import NONE
+from harness.model.layout import Layout
 from harness.seam.cache import Cache
-from harness.seam.causes import Cause
+from harness.seam.guard import Call, Guard
+from harness.seam.origin import Origin
 from harness.seam.pool import Pool
 from harness.seam.tasks import Tasks, owner
 from harness.seam.wire import Command, Wire
 from harness.servers.addresses import Addresses
+from harness.workload.schema import Workload
 
 Job = Callable[..., Awaitable[Any]]
 
@@ -34,10 +36,13 @@ class CacheFault(Injected, ConnectionError):
 
 class Connections:
     def __init__(self, addresses: Addresses, name: str, size: int, multiplexed: bool = True) -> None:
-        self.redis_url, self.shares_redis = addresses.redis, not addresses.private
+        self.redis_url, self._is_guest = addresses.redis, not addresses.private
         self.wire = Wire(addresses.redis, name, multiplexed)
         self.primary = Pool(addresses.postgres, name, size)
         self.replica = Pool(addresses.replica, name, size) if addresses.replica else None
+
+    def guard(self, run_name: str, call: Call) -> Guard | None:
+        return Guard(self.redis_url, run_name, self.wire, call) if self._is_guest else None
 
     async def open(self) -> None:
         await self.wire.open()
@@ -52,6 +57,9 @@ class Connections:
 class Node:
     """As it stands, it passes every call straight on."""
 
+    number = NONE
+    now_ns: Callable[[], int] = staticmethod(time.monotonic_ns)
+
     def __init__(
         self, spec: Spec, workload: Workload, layout: Layout, connections: Connections, seed: str,
         modules: Modules | None = None,
@@ -62,10 +70,10 @@ class Node:
         self.random = Random(seed)
         self.tasks = Tasks(self.background_failed)
         self.left_seam = False
-        self.cache = Cache(self)
+        self.cache = Cache(self.wire, self.call_cache, self.leave_seam, connections.guard(layout.name, self.call_cache))
         self.db = _Sql(self)
         with self.entered():
-            self.strategy = spec.build(workload, self)
+            self.strategy = spec.build(workload, self.modules, self)
 
     def enter(self) -> None:
         """The current task runs this node's code from here on, and what it starts belongs to the node."""
@@ -89,7 +97,7 @@ class Node:
         """`step` names the call: one of operations.STEPS, or a strategy's own SQL."""
         return run(*args)
 
-    def loaded(self, item: int, version: int, reader: Cause) -> None:
+    def loaded(self, item: int, version: int, reader: Origin) -> None:
         """A load has been answered, beneath any delay."""
 
     def rolls_back(self) -> bool:
@@ -98,8 +106,8 @@ class Node:
     def now(self) -> float:
         return time.time()
 
-    def now_ns(self) -> int:
-        return time.monotonic_ns()
+    def is_injected(self, error: BaseException) -> bool:
+        return isinstance(error, Injected)
 
     async def sleep(self, delay: timedelta) -> None:
         await asyncio.sleep(delay.total_seconds())

@@ -1,79 +1,135 @@
-"""The Query and Change that a strategy is handed, and the feed deliveries. Each remembers what really happened."""
+"""The Query and Change that a strategy is handed. Load runs, probes and races all perform and record them here."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
 import asyncpg
 
-from harness import values
-from harness.feed import Event
-from harness.layout import Layout, subject_of
-from harness.records import CONSUMER, NONE, PRIMARY, READER, REPLICA, WRITER
-from harness.seam.node import Cause, Injected, Node
+from harness.model import tables, values
+from harness.model.kinds import EXTERNAL_WRITE, NONE, READ, WRITE
+from harness.results.records import DAMAGED, ERROR, FAULT, OK, PRIMARY, READER, REPLICA, WRITER, pack_operation
+from harness.seam.node import Injected, Node
+from harness.seam.origin import Origin, origin
 from harness.servers import postgres
 from harness.strategy import Change, Query, RolledBack, Sql
 
-STEPS = LOAD, VERSION, UPDATE_AND_COMMIT, UPDATE, COMMIT, ROLLBACK = (
+STEPS = SELECT_VALUE, SELECT_VERSION, UPDATE_AND_COMMIT, UPDATE, COMMIT, ROLLBACK = (
     "SELECT", "SELECT version", "UPDATE, COMMIT", "BEGIN, UPDATE", "COMMIT", "ROLLBACK",
 )  # fmt: skip
+_NOTHING = (NONE, NONE, NONE)
 
 
 class InjectedRollback(RolledBack, Injected):
     pass
 
 
-class Read(Query, Cause):
-    actor = READER
+class Operation(Origin):
+    node: Node
+    kind: int
+    item: int
+    outcome = OK
+    error: BaseException | None = None
+    start_ns = commit_ns = end_ns = NONE
 
-    def __init__(self, node: Node, item: int, user: int, session: dict[str, Any]) -> None:
-        self.node, self.item, self.user, self.session = node, item, user, session
-        self.key = f"{node.layout.product_prefix}{item}" if item >= 0 else node.layout.key(item)
+    async def perform(self, start_ns: int) -> None:
+        """It does not raise, not even if it is cancelled: the outcome and the error say what happened."""
+        node, self.start_ns = self.node, start_ns
+        origin.set(self)
+        node.enter()
+        try:
+            result = await self._begin()
+            self.end_ns = node.now_ns()
+            self._accept(result)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self.end_ns, self.error = node.now_ns(), error
+            self.outcome = FAULT if node.is_injected(error) else ERROR
+        self.over = True
+
+    def record(self, due_ns: int = NONE, lag_ns: int = NONE, end_ns: int = NONE) -> bytes:
+        """Its row in the history. A write ends no earlier than its commit was confirmed."""
+        return pack_operation(
+            self.kind, self.outcome, self.source, self.node.number, self.user, self.item, *self._versions_and_write(),
+            due_ns, self.start_ns, self.commit_ns, max(self.end_ns, self.commit_ns, end_ns), lag_ns,
+        )  # fmt: skip
+
+    def _begin(self) -> Awaitable[Any]:
+        raise NotImplementedError
+
+    def _accept(self, result: Any) -> None:
+        raise NotImplementedError
+
+    def _versions_and_write(self) -> tuple[int, int, int]:
+        raise NotImplementedError
+
+
+class Read(Query, Operation):
+    actor = READER
+    stamp: values.Stamp | None = None  # of the value that it returned, if that is intact and this key's
+
+    def __init__(self, node: Node, item: int, user: int, session: dict[str, Any], kind: int = READ) -> None:
+        self.node, self.item, self.user, self.session, self.kind = node, item, user, session, kind
+        self.key = node.layout.key(item)
 
     @property
     def group(self) -> str:
-        return self.key if self.item >= 0 else self.node.layout.group_key(self.item)
+        return self.node.layout.group_key(self.item)
 
     async def load(self, *, primary: bool = False) -> bytes:
         self.source = PRIMARY if primary or not self.node.replica else REPLICA
-        return await self.node.call_db(LOAD, self._load)
+        return await self.node.call_db(SELECT_VALUE, self._load)
 
     async def version(self) -> int:
-        sql = postgres.PRODUCT_VERSION if self.item >= 0 else postgres.CATEGORY_VERSION
-        row_id = self.node.layout.subject(self.item)[0] // 2
-        return await self.node.call_db(VERSION, self.node.primary.run, "fetchval", sql, row_id)
+        statement = tables.version(self.node.layout.subject(self.item)[0])
+        return await self.node.call_db(SELECT_VERSION, self.node.primary.run, "fetchval", *statement)
 
     async def _load(self) -> bytes:
         node, layout = self.node, self.node.layout
         pool = node.replica if node.replica and self.source == REPLICA else node.primary
         self.loaded_ns = node.now_ns()
-        if self.item >= 0:
-            version, write_id, body = await pool.run("fetchrow", postgres.LOAD_PRODUCT, self.item)
-        else:
-            category, page = layout.place(self.item)
-            size = layout.page_size
-            version, write_id, rows = await pool.run("fetchrow", postgres.LOAD_PAGE, category, size, page * size)
-            body = values.padded((rows or "").encode(), layout.value_size - values.HEADER_SIZE, self.item)
+        version, value = tables.loaded(layout, self.item, await pool.run("fetchrow", *tables.load(layout, self.item)))
         node.loaded(self.item, version, self)
-        return values.encode(self.item, version, write_id, body)
+        return value
+
+    def _begin(self) -> Awaitable[Any]:
+        return self.node.strategy.read(self)
+
+    def _accept(self, result: Any) -> None:
+        if not isinstance(result, bytes):
+            raise TypeError(f"read() must return bytes, and returned {type(result).__name__}")
+        stamp = values.decode(result)
+        if stamp and stamp[0] == self.item:
+            self.stamp = stamp
+        else:
+            self.outcome = DAMAGED
+
+    def _versions_and_write(self) -> tuple[int, int, int]:
+        return (self.stamp[1], NONE, self.stamp[2]) if self.stamp and self.outcome == OK else _NOTHING
 
 
-class Write(Change, Cause):
+class Write(Change, Operation):
     actor = WRITER
-    commit_ns = NONE
     in_doubt: int | None = None  # the backend that was sent the commit and has not answered
     holds_lock = False
-    over = False
 
-    def __init__(self, node: Node, product: int, write_id: int, user: int, session: dict[str, Any]) -> None:
-        self.node, self.product, self.write_id, self.user, self.session = node, product, write_id, user, session
+    def __init__(
+        self, node: Node, product: int, write_id: int, user: int, session: dict[str, Any], kind: int = WRITE
+    ) -> None:
+        self.node, self.item, self.user, self.session, self.kind = node, product, user, session, kind
+        self.write_id = write_id
         self.keys, self.groups = node.layout.outdated(product)
         self.key = self.keys[0]
-        self.versions = NONE, NONE  # of the product and of its category
+        self.versions = NONE, NONE  # one for each group
 
     @property
-    def row(self) -> tuple[int, int, int, int]:
-        return self.product, *self.versions, self.write_id
+    def row(self) -> tuple[int, ...]:
+        return self.item, *self.versions, self.write_id
+
+    @property
+    def has_committed(self) -> bool:
+        return self.commit_ns != NONE
 
     async def commit(self) -> bytes:
         if self.node.rolls_back():
@@ -85,9 +141,16 @@ class Write(Change, Cause):
     def transaction(self) -> AbstractAsyncContextManager[Sql]:
         return self._transaction(self.node.rolls_back())
 
-    def check_committed(self) -> None:
-        if self.commit_ns == NONE:
+    def _begin(self) -> Awaitable[Any]:
+        return self.commit() if self.kind == EXTERNAL_WRITE else self.node.strategy.write(self)
+
+    def _accept(self, result: Any) -> None:
+        if not self.has_committed:
             raise RuntimeError("write() returned without committing")
+
+    def _versions_and_write(self) -> tuple[int, int, int]:
+        versions = tables.raised(self.node.layout, self.versions) if self.has_committed else (NONE, NONE)
+        return *versions, self.write_id
 
     async def _update_and_commit(self) -> None:
         pool = self.node.primary
@@ -146,20 +209,14 @@ class Write(Change, Cause):
                 node.primary.discard(held.pop())
 
     async def _update(self, connection: asyncpg.Connection) -> None:
-        layout = self.node.layout
-        if layout.pages:
-            category = self.product % layout.categories
-            row = await connection.fetchrow(postgres.UPDATE_WITH_CATEGORY, self.product, self.write_id, category)
-        else:
-            row = await connection.fetchrow(postgres.UPDATE_PRODUCT, self.product, self.write_id)
-        self.versions = row[0], row[1]
+        row = await connection.fetchrow(*tables.update(self.node.layout, self.item, self.write_id))
+        self.versions, self.value = tables.updated(self.item, self.write_id, row)
         for group, version in zip(self.groups, self.versions, strict=False):
             group.version = version
-        self.value = values.encode(self.product, row[0], self.write_id, row[2])
 
     def _may_commit(self, connection: asyncpg.Connection) -> None:
         # The history has one row for a write, and that row must tell the truth.
-        if self.over or self.in_doubt or self.commit_ns != NONE:
+        if self.over or self.in_doubt or self.has_committed:
             raise RuntimeError("a change commits once, before write() returns")
         self.in_doubt = connection.get_server_pid()
 
@@ -181,27 +238,3 @@ class _Transaction:
 
     async def fetch(self, sql: str, *args: Any) -> list[Any]:
         return await self._node.call_db(sql, self._connection.fetch, sql, *args)
-
-
-class Delivery(Cause):
-    actor = CONSUMER
-
-    def __init__(self, events: Sequence[Event]) -> None:
-        self._writes = {subject_of(group.key): event.write_id for event in events for group in event.groups}
-
-    def write_for(self, subject: int) -> int:
-        return self._writes.get(subject, NONE)
-
-
-def event_for(
-    layout: Layout, product: int, version: int, category_version: int, write_id: int, position: Any = None
-) -> Event:
-    return Event(*layout.outdated(product, version, category_version), write_id, position)
-
-
-def stamp_of(value: object, item: int) -> values.Stamp | None:
-    """What a read returned, or None if that is damaged or another key's."""
-    if not isinstance(value, bytes):
-        raise TypeError(f"read() must return bytes, and returned {type(value).__name__}")
-    stamp = values.decode(value)
-    return stamp if stamp and stamp[0] == item else None

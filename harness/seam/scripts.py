@@ -6,7 +6,7 @@ from hashlib import sha1
 from pathlib import Path
 from typing import Any
 
-from harness.layout import as_text
+from harness.model.layout import as_text
 from harness.seam.rules import MOVABLE, Places
 
 _LINES = Path(__file__).with_name("guard.lua").read_text().splitlines()

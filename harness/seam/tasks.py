@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from contextvars import Context, ContextVar
 from typing import Any
 
-from harness.seam.causes import NOBODY, Cause, cause
+from harness.seam.origin import BACKGROUND_WORK, Origin, origin
 
 Work = Coroutine[Any, Any, Any]
 _SECONDS_TO_COLLECT = 1  # a task's error is its own code's business if that asks for it so soon
@@ -17,10 +17,10 @@ owner: ContextVar[Tasks | None] = ContextVar("owner", default=None)
 
 class Tasks:
     def __init__(self, on_error: Callable[[BaseException], None]) -> None:
-        self.on_lost: Callable[[Cause], None] = lambda _: None
+        self.on_lost: Callable[[Origin], None] = lambda _: None
         self.timers: set[asyncio.Task[Any]] = set()
         self._on_error = on_error
-        self._alive: dict[asyncio.Task[Any], Cause] = {}
+        self._alive: dict[asyncio.Task[Any], Origin] = {}
         self._failed: set[asyncio.Task[Any]] = set()
         self._ended = False
         self._loop = asyncio.get_running_loop()
@@ -31,12 +31,12 @@ class Tasks:
         """Timers, and tasks that an operation left behind. A listener that runs for the node's life is neither."""
         return [task for task, reason in self._alive.items() if reason.over or task in self.timers]
 
-    def started_by(self, reason: Cause) -> list[asyncio.Task[Any]]:
+    def started_by(self, reason: Origin) -> list[asyncio.Task[Any]]:
         return [task for task, other in self._alive.items() if other is reason]
 
     def start(self, work: Work, is_timer: bool = False, **options: Any) -> asyncio.Task[Any]:
         task = asyncio.Task(_without_exit(work), loop=self._loop, **options)
-        self._alive[task] = cause.get()
+        self._alive[task] = origin.get()
         if is_timer:
             self.timers.add(task)
         task.add_done_callback(self._forget, context=Context())
@@ -56,7 +56,7 @@ class Tasks:
             self._report(task)
 
     def _lose(self, task: asyncio.Task[Any]) -> None:
-        if task.cancel() and self._alive[task] is not NOBODY:
+        if task.cancel() and self._alive[task] is not BACKGROUND_WORK:
             self.on_lost(self._alive[task])
 
     def _forget(self, task: asyncio.Task[Any]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import parse_qs, quote, unquote, unquote_plus, urlsplit
 
-from harness.errors import BadInput
+from harness.base.errors import BadInput
 
 _SCHEMES = {"postgres": ("postgres", "postgresql"), "redis": ("redis", "rediss", "unix")}
 # Clients disagree on where a password with one of these ends, and then print the rest as a host, a port or an option.

@@ -13,12 +13,12 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
-from harness import interrupts
-from harness.config import MAX_CONNECTIONS, MILLISECOND
-from harness.errors import BadInput, Failure
+from harness.base import interrupts
+from harness.base.errors import BadInput, Failure
 from harness.servers import install
 from harness.servers.addresses import Addresses, check_url
 from harness.servers.processes import Process, Supervisor, open_to_all
+from harness.workload.schema import MAX_CONNECTIONS, MILLISECOND
 
 _POSTGRES_SETTINGS = {
     "listen_addresses": "127.0.0.1",

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from harness.plan import Run
+from harness.catalog.plan import Run
 from harness.servers import guest_postgres, guest_redis
 from harness.servers.embedded import ServerChoice
 

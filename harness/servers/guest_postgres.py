@@ -6,13 +6,14 @@ from contextlib import asynccontextmanager
 
 import asyncpg
 
-from harness.config import Workload
-from harness.errors import Failure
+from harness.base.errors import Failure
+from harness.catalog.plan import Run
 from harness.feed import Feed
-from harness.layout import RUN_NAME
-from harness.plan import Run
+from harness.model.layout import RUN_NAME
 from harness.servers import postgres, postgres_removal
 from harness.servers.talking import talking_to
+from harness.workload.faults import Damage
+from harness.workload.schema import Workload
 
 _HARNESS_CONNECTIONS = 1 + 2 + 4  # the master's own, the sampler's, and the serial replay's
 _BESIDE_A_FEED = 2  # the consumer's node, and the slot warden
@@ -62,7 +63,7 @@ async def check(url: str, runs: Sequence[Run]) -> None:
 async def _check_postgres(connection: asyncpg.Connection, runs: Sequence[Run]) -> None:
     facts = await connection.fetchrow(_FACTS)
     role, database = facts["role"], facts["database"]
-    feeds = [(run, run.spec.build(run.workload).feed()) for run in runs]
+    feeds = [(run, run.spec.describe(run.workload).feed()) for run in runs]
     needs = {
         "this is a standby; name the primary": not facts["standby"],
         f"{role} cannot create a schema. Fix: GRANT CREATE ON DATABASE {database} TO {role}": facts["creates"],
@@ -95,7 +96,7 @@ async def _check_postgres(connection: asyncpg.Connection, runs: Sequence[Run]) -
 
 
 def connections_needed(workload: Workload, feed: Feed | None) -> int:
-    crashes = sum(fault.kind == "node_crash" for fault in workload.faults)  # a successor connects beforehand
+    crashes = len(workload.faults_doing(Damage.DEAD_WRITERS))  # a successor connects beforehand
     # Each worker has one more pool, for external writes and for settling the commits that got no answer.
     outside = workload.db_connections if crashes or workload.mix.external_write else 1
     under_load = (workload.nodes + crashes) * workload.db_connections + workload.workers * outside

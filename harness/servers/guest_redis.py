@@ -6,9 +6,9 @@ from typing import Any
 
 from redis.exceptions import ResponseError
 
-from harness.errors import Failure
-from harness.layout import RUN_NAME, as_text, new_run_name
-from harness.plan import Run
+from harness.base.errors import Failure
+from harness.catalog.plan import Run
+from harness.model.layout import RUN_NAME, as_text, new_run_name
 from harness.servers import keyspace
 from harness.servers.talking import talking_to
 

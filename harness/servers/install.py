@@ -10,8 +10,8 @@ from pathlib import Path
 
 import platformdirs
 
-from harness import interrupts
-from harness.errors import Failure
+from harness.base import interrupts
+from harness.base.errors import Failure
 from harness.servers.processes import Supervisor, module_command
 
 PINNED = ("postgresql==18.6", "redis-server==8.8.0")

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 
 import asyncpg
 
-from harness.errors import Failure
+from harness.base.errors import Failure
 
 MARK = "Made by stalebench, and removed by `stalebench clean`: "  # the schema's name follows, so a renamed one is safe
 WARDEN = "_warden"

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 import asyncpg
 
-from harness.errors import Failure
+from harness.base.errors import Failure
 from harness.servers.postgres_tls import pinned_context
 from harness.servers.postgres_url import SESSION_SETTINGS, Options, options_of
 

@@ -11,7 +11,7 @@ from functools import cache
 
 import psycopg2
 
-from harness.errors import Failure
+from harness.base.errors import Failure
 from harness.servers.postgres_url import Options, options_of
 
 

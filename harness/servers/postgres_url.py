@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode
 import psycopg2
 from psycopg2.extensions import parse_dsn
 
-from harness.errors import BadInput
+from harness.base.errors import BadInput
 
 Options = Mapping[str, str]
 

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from harness import interrupts
-from harness.errors import Failure
+from harness.base import interrupts
+from harness.base.errors import Failure
 
 ANOTHER_RUN = 75  # a worker's exit code when its master has more runs
 

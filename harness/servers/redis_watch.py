@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from harness.errors import Failure
+from harness.base.errors import Failure
 from harness.servers import guest_redis
 from harness.servers.talking import talking_to
 

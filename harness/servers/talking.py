@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import asyncpg
 from redis.exceptions import RedisError
 
-from harness.errors import Failure
+from harness.base.errors import Failure
 
 _FROM_POSTGRES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 

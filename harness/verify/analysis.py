@@ -2,10 +2,11 @@
 
 import pandas as pd
 
-from harness.records import NEVER_STARTED, WRITE
+from harness.base.units import nanoseconds
+from harness.model.kinds import WRITE
 from harness.results.facts import Facts, Observed
+from harness.results.records import NEVER_STARTED
 from harness.results.summary import LatencyCurves
-from harness.units import nanoseconds
 from harness.verify import causes, curves, episodes, feed, latency, staleness
 from harness.verify.history import History
 

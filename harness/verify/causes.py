@@ -7,11 +7,14 @@ on the same subject made for a write with a higher version.
 import numpy as np
 import pandas as pd
 
-from harness import records
-from harness.config import MAX_PAGES_PER_CATEGORY
-from harness.records import APPLIED, CACHE, CAUSES, FAILED, NONE, OK, READER, REPLICA, WRITER
+from harness.model import kinds
+from harness.model.kinds import NONE
+from harness.model.layout import MAX_PAGES_PER_CATEGORY
+from harness.model.versioned import Column
+from harness.results import records
+from harness.results.records import APPLIED, CACHE, CAUSES, FAILED, OK, READER, REPLICA, WRITER
 from harness.verify.feed import Events
-from harness.verify.history import Column, History
+from harness.verify.history import History
 from harness.verify.staleness import NEVER, Verdicts
 
 _DELETES = ("DEL", "UNLINK", "GETDEL")
@@ -24,7 +27,9 @@ def stale_reads(history: History, verdicts: Verdicts) -> pd.DataFrame:
     reads, slot = history.reads[chosen], verdicts.slot[chosen]
     write = history.commits.row[verdicts.superseded_by[slot]].astype(np.int32)
     columns = {"row": reads.row, "subject": reads.subject, "version": reads.version, "episode": slot, "write": write}
-    return pd.DataFrame(columns | {"age_ns": history.start_ns[reads.row] - history.end_ns[write]}, copy=False)
+    return pd.DataFrame(
+        columns | {"age_ns": history.start_ns[reads.row] - history.end_ns[write], "page": reads.page}, copy=False
+    )
 
 
 def add_causes(
@@ -107,7 +112,7 @@ class _Evidence:
         history, commits = self._history, self._history.commits
         writes = pd.DataFrame(
             {
-                "write_id": history.write_id[commits.row],
+                "write_id": commits.write_id,
                 "subject": commits.subject,
                 "covers": commits.version,
                 "commit_ns": history.commit_ns[commits.row],
@@ -121,7 +126,9 @@ class _Evidence:
         row, subject, version, slot, write = (stale[name].to_numpy() for name in stale.columns[:5])
         start, end, write_id = history.start_ns[row], history.end_ns[row], history.write_id[write]
         last = _latest(self._landed, "subject", "done_ns", subject, start)
-        fill = self._fill_of(_entry(slot, history.page[row]), end, np.where(last.covers > version, last.sent_ns, NONE))
+        fill = self._fill_of(
+            _entry(slot, stale.page.to_numpy()), end, np.where(last.covers > version, last.sent_ns, NONE)
+        )
         eviction = _latest(self._evicted_guards, "subject", "done_ns", subject, end)
 
         filled, fill_done = fill.label.to_numpy() != NONE, fill.done_ns.to_numpy()
@@ -134,7 +141,7 @@ class _Evidence:
         cut_off = (history.outcome[write] != OK) & self._writers_invalidate & ~pending
         write_failed = np.isin(write_id, self._failed) | cut_off
         queued_later = self._last_queued.reindex(subject, fill_value=-NEVER).to_numpy() > start
-        is_own_write = history.op[write] == records.WRITE
+        is_own_write = history.op[write] == kinds.WRITE
 
         rules = [
             (history.source[row] == REPLICA, "lagging_replica"),

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from harness.records import DAMAGED
+from harness.model.versioned import Column
 from harness.results.figures import Spread
+from harness.results.records import DAMAGED
 from harness.results.summary import OverTime, SinceWrite
-from harness.verify.history import Column, History
+from harness.verify.history import History
 from harness.verify.staleness import Verdicts
 
 PERCENTILES = (10, 25, 50, 75, 90, 95, 99, 99.9, 100)

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from harness import records
-from harness.records import NONE
-from harness.verify.history import Column, History
+from harness.model.kinds import NONE
+from harness.model.versioned import Column
+from harness.results import records
+from harness.verify.history import History
 from harness.verify.staleness import NEVER, Verdicts
 
 

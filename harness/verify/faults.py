@@ -6,17 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from harness import records
-from harness.config import Fault, Workload
-from harness.records import CAUSES
-from harness.results.facts import Firing
+from harness.base.units import format_duration, nanoseconds
+from harness.model.versioned import Column
+from harness.results import records
+from harness.results.records import CAUSES
 from harness.results.summary import FaultReview, FiringReview
-from harness.units import format_duration, nanoseconds
 from harness.verify.analysis import Analysis
-from harness.verify.history import Column
+from harness.workload.faults import Damage, Firing
+from harness.workload.schema import Fault, Workload
 
 _RECONNECTING_NS = 100_000_000
-_CACHE_FAULTS = ("cache_errors", "cache_outage")
 
 
 def review(analysis: Analysis) -> list[FaultReview]:
@@ -29,7 +28,7 @@ def review(analysis: Analysis) -> list[FaultReview]:
             for firing in worker.firings:
                 if firing.fault == place:
                     by_number.setdefault(firing.number, []).append(firing)
-        firings = [blame.review(fault.kind, parts) for _, parts in sorted(by_number.items())]
+        firings = [blame.review(fault.behaviour.damage, parts) for _, parts in sorted(by_number.items())]
         if total := sum((Counter(firing.hit) for firing in firings), Counter[str]()):
             reviews.append(FaultReview(kind=fault.kind, status="fired", hit=total, firings=firings))
         elif _lacks_target(fault, analysis):
@@ -51,11 +50,11 @@ class _Blame:
         self._failed_calls = calls[calls.result == records.FAILED]
         self._lost_timers = calls[calls.call == records.LOST_TIMER]
 
-    def review(self, kind: str, parts: Sequence[Firing]) -> FiringReview:
+    def review(self, damage: Damage, parts: Sequence[Firing]) -> FiringReview:
         """`parts` are the same firing on each worker."""
         analysis, window_ns = self._analysis, nanoseconds(self._analysis.workload.warmup)
         began, ended = min(part.start_ns for part in parts), max(part.end_ns for part in parts)
-        caused = self._spells[self._caused(kind, began, ended)]
+        caused = self._spells[self._caused(damage, began, ended)]
         last_ns = int(caused.last_ns.to_numpy().max(initial=ended))
         return FiringReview(
             start_s=round((began - window_ns) / 1e9, 3),
@@ -66,12 +65,12 @@ class _Blame:
             stale_at_the_end=bool(analysis.episodes.open[caused.episode].any()),
         )
 
-    def _caused(self, kind: str, began: int, ended: int) -> Column:
-        if kind == "node_crash":
+    def _caused(self, damage: Damage, began: int, ended: int) -> Column:
+        if damage is Damage.DEAD_WRITERS:
             return self._cut_off(records.CRASHED, began, ended) | self._lost_work(self._lost_timers, began, ended)
-        if kind == "feed_outage":
+        if damage is Damage.LATE_EVENTS:
             return self._event_held_up(began, ended)
-        if kind in _CACHE_FAULTS:
+        if damage is Damage.FAILED_COMMANDS:
             failed = self._failed_calls
             caused = self._cut_off(records.FAULT, began, ended) | self._lost_work(failed, began, ended)
             if failed.done_ns[failed.actor == records.CONSUMER].between(began, ended).any():
@@ -79,7 +78,7 @@ class _Blame:
             queued_jobs = failed.subject[(failed.actor == records.BACKGROUND) & failed.done_ns.between(began, ended)]
             subject = self._analysis.episodes.subject[self._spells.episode].to_numpy()
             return caused | (np.isin(subject, queued_jobs) & (self._history.end_ns[self._write] <= ended))
-        return np.zeros(len(self._write), bool)  # a write that is rolled back outdates nothing
+        return np.zeros(len(self._write), bool)
 
     def _has_cause(self, *names: str) -> Column:
         return np.isin(self._spells.cause, [list(CAUSES).index(name) for name in names])
@@ -106,11 +105,11 @@ class _Blame:
 
 
 def _lacks_target(fault: Fault, analysis: Analysis) -> bool:
-    if fault.kind == "feed_outage":
+    if fault.behaviour.damage is Damage.LATE_EVENTS:
         return not analysis.facts.has_feed
     observed = analysis.observed
     uses_redis = observed.own_connection or any(worker.used_cache for worker in observed.workers)
-    return fault.kind in _CACHE_FAULTS and not uses_redis
+    return fault.behaviour.damage is Damage.FAILED_COMMANDS and not uses_redis
 
 
 def injected(workload: Workload) -> list[str]:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from harness import records
+from harness.model import kinds
+from harness.model.versioned import Column
+from harness.results import records
 from harness.results.facts import Facts
 from harness.results.figures import FeedFigures
 from harness.verify import curves
-from harness.verify.history import Column, History
+from harness.verify.history import History
 from harness.verify.staleness import NEVER
 
 
@@ -34,7 +36,7 @@ def follow(facts: Facts, history: History, calls: pd.DataFrame) -> Events | None
     rows = np.unique(history.commits.row)
     handled = deliveries.groupby("write_id").done_ns.min().reindex(history.write_id[rows], fill_value=NEVER).to_numpy()
     waiting = np.isin(history.write_id[rows], queued.write_id) & (handled == NEVER)
-    heard, is_external = waiting | (handled != NEVER), history.op[rows] == records.EXTERNAL_WRITE
+    heard, is_external = waiting | (handled != NEVER), history.op[rows] == kinds.EXTERNAL_WRITE
     if not all(worker.feed_heard_all for worker in facts.observed.workers):
         # The feed itself was behind, so what lies beyond the last event that it reported was yet to come.
         committed = history.commit_ns[rows]

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from harness import records
-from harness.config import Workload
-from harness.records import CAUSES, DAMAGED, NEVER_STARTED
+from harness.base.units import nanoseconds
+from harness.model import kinds
+from harness.model.versioned import Column
+from harness.results import records
 from harness.results.facts import Observed, SampleFacts
 from harness.results.figures import (
     Behind,
@@ -20,11 +21,12 @@ from harness.results.figures import (
     Times,
     Violations,
 )
-from harness.units import nanoseconds
+from harness.results.records import CAUSES, DAMAGED, NEVER_STARTED
 from harness.verify import curves, episodes, feed, latency, staleness
 from harness.verify.analysis import Analysis
-from harness.verify.history import Column, History
+from harness.verify.history import History
 from harness.verify.interval import stale_rate_interval
+from harness.workload.schema import Workload
 
 
 def of(analysis: Analysis) -> Figures:
@@ -83,7 +85,7 @@ def _service(history: History) -> Times:
     taken, counts = history.end_ns - history.start_ns, history.measured & (history.outcome != NEVER_STARTED)
     return Times(
         read=curves.spread(taken[counts & history.is_read]),
-        write=curves.spread(taken[counts & (history.op == records.WRITE)]),
+        write=curves.spread(taken[counts & (history.op == kinds.WRITE)]),
     )
 
 

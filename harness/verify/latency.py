@@ -7,8 +7,10 @@ wait out would hide the stall. So the wait does count for as long as nobody else
 
 import numpy as np
 
-from harness.records import NEVER_STARTED, NO_LOAD, WRITE
-from harness.verify.history import Column, History
+from harness.model.kinds import WRITE
+from harness.model.versioned import Column
+from harness.results.records import NEVER_STARTED, NO_LOAD
+from harness.verify.history import History
 
 # Others that were under way when an operation fell due. So many do not all stall by chance.
 _WITNESSES = 5

@@ -6,14 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from harness import records
-from harness.config import Workload
+from harness.model import kinds
+from harness.model.versioned import Column
 from harness.promise import Promise
+from harness.results import records
 from harness.results.facts import ErrorKind
 from harness.results.figures import Figures
 from harness.results.summary import PromiseVerdict
 from harness.verify import causes, staleness
-from harness.verify.history import Column, History
+from harness.verify.history import History
+from harness.workload.schema import Workload
 
 _TTLS_TO_TEST_AN_AGE = 1.25
 
@@ -87,7 +89,7 @@ class Case:
     def _accidents(self) -> Mapping[str, Column]:
         """The writes that met with something which the workload did not ask for, by the fault that it amounts to."""
         history, calls = self.history, self.calls
-        is_write = history.op == records.WRITE
+        is_write = history.op == kinds.WRITE
         accidents = {"node_crash": is_write & (history.outcome == records.TIMEOUT)}  # it stops where it stands
         if self.workload.maxmemory and any("OutOfMemory" in error.message for error in self.errors):
             refused = calls.write_id[calls.result == records.FAILED]

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.records import DAMAGED, NONE, UNSETTLED, WRITE
-from harness.verify.history import Column, History, Versioned
+from harness.model.kinds import NONE, WRITE
+from harness.model.layout import FIRST_VERSION, FIRST_WRITE_ID
+from harness.model.versioned import Column, Versioned
+from harness.results.records import DAMAGED, UNSETTLED
+from harness.verify.history import History
 
 NEVER = np.iinfo(np.int64).max // 2
-FIRST_VERSION, FIRST_WRITE_ID = 1, 0
 
 
 class Slots:
@@ -84,8 +86,8 @@ def wrong_values(history: History, verdicts: Verdicts) -> int:
 
 def _uncommitted(history: History, slot_count: int, slot: Column, commit_slot: Column) -> Column:
     committed_by = np.full(slot_count, NONE)
-    committed_by[commit_slot] = history.write_id[history.commits.row]
-    claimed = history.write_id[history.reads.row]
+    committed_by[commit_slot] = history.commits.write_id
+    claimed = history.reads.write_id
     wrong = np.where(history.reads.version == FIRST_VERSION, claimed != FIRST_WRITE_ID, claimed != committed_by[slot])
     wrong[wrong] = ~np.isin(claimed[wrong], history.write_id[history.outcome == UNSETTLED])
     return wrong

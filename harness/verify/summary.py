@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from harness import sources, thresholds
+from harness.base.units import nanoseconds
 from harness.promise import Promise
+from harness.results import code, thresholds
 from harness.results.facts import ErrorKind, Facts, Identity, Observed
 from harness.results.figures import Figures
 from harness.results.summary import Curves, Summary
-from harness.units import nanoseconds
 from harness.verify import curves, faults, figures, promises, timelines, validity
 from harness.verify.analysis import Analysis
 from harness.verify.history import History
@@ -71,7 +71,7 @@ def _frame(facts: Facts) -> dict[str, Any]:
         ran = dict(facts.code_files)
         for worker in facts.observed.workers if facts.observed else ():
             ran |= worker.code_files
-        identity |= {"code": sources.fingerprint(ran), "code_files": dict(sorted(ran.items()))}
+        identity |= {"code": code.fingerprint(ran), "code_files": dict(sorted(ran.items()))}
     settings = {"seed": workload.seed, "options": workload.strategies, "settings": workload.settings}
     return identity | settings | {"injected": faults.injected(workload)}
 

@@ -10,10 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from harness import records
-from harness.records import CAUSES, NONE
+from harness.model import kinds
+from harness.model.kinds import NONE
+from harness.model.layout import subject_name
+from harness.model.versioned import Versioned
+from harness.results import records
+from harness.results.records import CAUSES
 from harness.results.summary import Episode, Moment
-from harness.verify.history import History, Versioned
+from harness.verify.history import History
 
 WORST = 8
 _WRITES_SHOWN = 3
@@ -64,7 +68,7 @@ def _timeline(episode: Any, history: History, calls: pd.DataFrame) -> Episode:
         events.append(_event(call, at_ns))
 
     return Episode(
-        key=f"{'category' if episode.subject % 2 else 'product'} {episode.subject // 2}",
+        key=subject_name(episode.subject),
         version=episode.version,
         reads=episode.reads,
         age_ms=round(episode.age_ns / 1e6, 3),
@@ -79,7 +83,7 @@ def _timeline(episode: Any, history: History, calls: pd.DataFrame) -> Episode:
 
 def _writes(commits: Versioned, history: History) -> Iterator[_Event]:
     for row, version in zip(commits.row, commits.version, strict=True):
-        actor = "script" if history.op[row] == records.EXTERNAL_WRITE else "writer"
+        actor = "script" if history.op[row] == kinds.EXTERNAL_WRITE else "writer"
         who, outcome = _who(actor, history.user[row], history.node[row]), records.OUTCOMES[history.outcome[row]]
         yield _Event(history.commit_ns[row], who, f"commits v{version}")
         yield _Event(history.end_ns[row], who, "returns" if outcome == "ok" else f"ends: {outcome}")

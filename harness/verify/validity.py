@@ -6,14 +6,15 @@ from typing import Self
 
 import numpy as np
 
-from harness import sources
-from harness.config import Workload
-from harness.records import NEVER_STARTED, UNSETTLED
+from harness.base.units import nanoseconds
+from harness.results import code
 from harness.results.facts import Facts, Observed
 from harness.results.figures import Figures
+from harness.results.records import NEVER_STARTED, UNSETTLED
 from harness.results.summary import FaultReview
-from harness.units import nanoseconds
 from harness.verify.history import History
+from harness.workload.faults import Damage
+from harness.workload.schema import Workload
 
 MAX_LAG_P99_MS = 50
 MAX_BUSY = 0.9
@@ -102,12 +103,12 @@ def _gaps_in_the_history(workload: Workload, observed: Observed, history: Histor
 def _other_code_or_memory(facts: Facts, observed: Observed) -> Iterator[str]:
     seen = dict(facts.code_files)
     for worker in observed.workers:
-        for name in sources.differing(seen, worker.code_files):
+        for name in code.differing(seen, worker.code_files):
             yield f"{name} changed while the command ran, or differs between machines"
         for path in worker.foreign_files:
             yield f"it opened {path}, which belongs to the other revision; find files from __file__"
         seen |= worker.code_files
-    several_nodes = facts.config.nodes > 1 or "node_crash" in facts.config.conditions
+    several_nodes = facts.config.nodes > 1 or facts.config.faults_doing(Damage.DEAD_WRITERS)
     if observed.serial and observed.serial.shares_memory and several_nodes:
         yield (
             "a new node returned a value without asking PostgreSQL, although Redis was empty, so the nodes share a "
@@ -116,7 +117,7 @@ def _other_code_or_memory(facts: Facts, observed: Observed) -> Iterator[str]:
 
 
 def _missed_injections(workload: Workload, observed: Observed, faults: Sequence[FaultReview]) -> Iterator[str]:
-    for_the_cache = sorted(workload.conditions & {"cache_errors", "cache_outage"})
+    for_the_cache = sorted({fault.kind for fault in workload.faults_doing(Damage.FAILED_COMMANDS)})
     if workload.delays.cache.share:
         for_the_cache.append("delays.cache")
     if observed.own_connection and for_the_cache:

@@ -13,7 +13,7 @@ from typing import Any
 
 import asyncpg
 
-from harness.feed import Emit, Event
+from harness.feed import COLUMNS, TABLE, Emit, Event
 from strategies.feeds.wal import SlotFeed
 
 MARK = "changes "
@@ -74,8 +74,8 @@ class DebeziumFeed(SlotFeed):
             async for raw in engine.stdout:
                 if (line := raw.decode(errors="replace")).startswith(MARK):
                     rows = json.loads(line.removeprefix(MARK))
-                    for place, (product, version, category_version, write_id) in enumerate(rows, 1):
-                        emit(product, version, category_version, write_id, engine if place == len(rows) else None)
+                    for place, row in enumerate(rows, 1):
+                        emit(*row, engine if place == len(rows) else None)
                     if self.lag:  # the hop that `lag` stands for has taken the batch over
                         engine.stdin.write(b"\n")
                 elif "Exception" in line or "Error" in line:
@@ -117,8 +117,8 @@ class DebeziumFeed(SlotFeed):
             "slot.name": name,
             "publication.name": name,
             "publication.autocreate.mode": "disabled",
-            "table.include.list": f"{name}.products",
-            "column.exclude.list": f"{name}.products.body",
+            "table.include.list": f"{name}.{TABLE}",
+            "column.exclude.list": f"{name}.{TABLE}.body",
             "snapshot.mode": "no_data",
             "offset.storage": "org.apache.kafka.connect.storage.MemoryOffsetBackingStore",  # the slot remembers
             "offset.flush.interval.ms": 1000,
@@ -136,7 +136,7 @@ def run_engine() -> None:
     class Handler(BasePythonChangeHandler):
         def handleJsonBatch(self, records: Any) -> None:
             after = [json.loads(str(record.value())).get("after") for record in records]
-            rows = [[row[name] for name in ("id", "version", "category_version", "write_id")] for row in after if row]
+            rows = [[row[name] for name in COLUMNS] for row in after if row]
             if rows:
                 print(f"\n{MARK}{json.dumps(rows)}", flush=True)
                 if not sys.stdin.readline():

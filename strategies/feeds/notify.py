@@ -5,14 +5,14 @@ from collections.abc import Callable
 
 import asyncpg
 
-from harness.feed import Emit, Feed
+from harness.feed import COLUMNS, TABLE, Emit, Feed
 
-TRIGGER = """
+TRIGGER = f"""
 CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-    PERFORM pg_notify(TG_TABLE_SCHEMA, concat_ws(' ', NEW.id, NEW.version, NEW.category_version, NEW.write_id));
+    PERFORM pg_notify(TG_TABLE_SCHEMA, concat_ws(' ', {", ".join(f"NEW.{name}" for name in COLUMNS)}));
     RETURN NULL;
 END $$;
-CREATE TRIGGER announce AFTER UPDATE ON products FOR EACH ROW EXECUTE FUNCTION announce();
+CREATE TRIGGER announce AFTER UPDATE ON {TABLE} FOR EACH ROW EXECUTE FUNCTION announce();
 """
 
 
@@ -22,8 +22,7 @@ class NotifyFeed(Feed):
 
     async def stream(self, emit: Emit, connected: Callable[[], None]) -> None:
         def on_notification(_connection: object, _pid: int, _channel: str, payload: str) -> None:
-            product, version, category_version, write_id = map(int, payload.split())
-            emit(product, version, category_version, write_id, None)
+            emit(*map(int, payload.split()), None)
 
         connection, lost = await self.source.connect(), asyncio.Event()
         try:

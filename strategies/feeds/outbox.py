@@ -7,10 +7,10 @@ It reads whatever is there, and removes a row once that has been handled.
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
-from harness.feed import Emit, Event, Feed
+from harness.feed import COLUMNS, Emit, Event, Feed
 
-TABLE = "CREATE TABLE outbox (product int, version int, category_version int, write_id bigint PRIMARY KEY)"
-INSERT = "INSERT INTO outbox VALUES ($1, $2, $3, $4)"
+TABLE = f"CREATE TABLE outbox ({' int, '.join(COLUMNS)} bigint PRIMARY KEY)"
+INSERT = f"INSERT INTO outbox VALUES ({', '.join(f'${place + 1}' for place in range(len(COLUMNS)))})"
 BATCH = 2000
 POLL = f"""
 WITH removed AS (DELETE FROM outbox WHERE write_id = ANY($1))
@@ -37,9 +37,9 @@ class OutboxFeed(Feed):
                 self.source.queries += 1
                 self.handled -= handled
                 self.emitted -= handled
-                for product, version, category_version, write_id in rows:
-                    self.emitted.add(write_id)
-                    emit(product, version, category_version, write_id, None)
+                for row in rows:
+                    self.emitted.add(row["write_id"])
+                    emit(*row, None)
                 if len(rows) < BATCH:
                     await self.source.pause(self.poll)
         finally:

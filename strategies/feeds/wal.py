@@ -10,7 +10,7 @@ import asyncpg
 import psycopg2
 from psycopg2.extras import LogicalReplicationConnection
 
-from harness.feed import Emit, Event, Feed
+from harness.feed import COLUMNS, TABLE, Emit, Event, Feed
 
 
 class SlotFeed(Feed):
@@ -20,7 +20,7 @@ class SlotFeed(Feed):
 
     async def install(self, connection: asyncpg.Connection) -> None:
         name = self.source.schema
-        await connection.execute(f"CREATE PUBLICATION {name} FOR TABLE products")
+        await connection.execute(f"CREATE PUBLICATION {name} FOR TABLE {TABLE}")
         await connection.execute("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", name)
 
 
@@ -34,7 +34,7 @@ class WalFeed(SlotFeed):
         loop.add_reader(socket, readable.set)
         try:
             connected()
-            rows: list[tuple[int, int, int, int]] = []
+            rows: list[tuple[int, ...]] = []
             while True:
                 readable.clear()
                 while message := cursor.read_message():
@@ -67,10 +67,9 @@ class WalFeed(SlotFeed):
         return cursor
 
 
-def _updated_row(message: bytes) -> tuple[int, int, int, int]:
-    """The table's first four columns: id, version, category version and write id."""
+def _updated_row(message: bytes) -> tuple[int, ...]:
     columns = _text_columns(message, offset=8)  # after the type, the relation, 'N' and the number of columns
-    return int(next(columns)), int(next(columns)), int(next(columns)), int(next(columns))
+    return tuple(int(next(columns)) for _ in COLUMNS)
 
 
 def _text_columns(message: bytes, offset: int) -> Iterator[bytes]:

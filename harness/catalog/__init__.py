@@ -1,0 +1,1 @@
+"""Finding and importing strategies, and planning their runs."""

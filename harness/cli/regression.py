@@ -1,0 +1,106 @@
+"""`stalebench regress`: a git revision's strategies against the working tree's, in turns on the same servers."""
+
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.base.errors import BadInput, Exit
+from harness.catalog import plan, specs
+from harness.catalog.plan import Run
+from harness.catalog.tree import Tree, is_installed
+from harness.cli import bench, offline
+from harness.results import folder as folders
+from harness.servers.embedded import ServerChoice
+
+_SUBMODULE = "160000"  # its mode in a git tree
+
+
+@dataclass(frozen=True)
+class Request:
+    base: str
+    strategies: list[str]
+    configs: list[str]
+    sets: list[str]
+    repeats: int
+
+
+def regress(request: Request, out: Path | None, choice: ServerChoice, exports: offline.Exports) -> Exit:
+    if not request.base or request.base.startswith("-"):
+        raise BadInput("name a git revision to compare with, such as BASE=main")
+    root = Path(_git(Path(), "rev-parse", "--show-toplevel").strip()).resolve()
+    commit = _git(root, "rev-parse", "--verify", f"{request.base}^{{commit}}").strip()
+    with tempfile.TemporaryDirectory(prefix="stalebench-base-") as temporary:
+        old_root = Path(temporary).resolve() / root.name
+        _check_out(root, commit, old_root)
+        (old_root / Path.cwd().relative_to(root)).mkdir(parents=True, exist_ok=True)
+        projects = _projects(root)
+
+        def tree_of(strategy: Path) -> Tree:
+            return replace(Tree.around(strategy).including(projects), root=str(root), other_root=str(old_root))
+
+        planned = plan.make(request.strategies, request.configs, request.sets, (), request.repeats, tree_of)
+        for name, missing in planned.skipped.items():
+            print(f"Skipped {name}: it {missing}")
+        pairs = [(_at_base(run, request.base), run) for run in planned.runs]
+        if all(old is None for old, _ in pairs):
+            raise BadInput(f"{request.base} has none of these strategies, so there is nothing to compare")
+        folder = folders.claim(out, "regress")
+        work: list[tuple[Run, Path]] = []
+        for old, new in pairs:
+            turns = [(old, folder / "base"), (new, folder / "head")] if old else [(new, folder / "head")]
+            work += turns if new.repeat % 2 else reversed(turns)
+        outcome = bench.carry_out(work, choice, bench.Listen())
+    (folder / folders.TABLE).unlink(missing_ok=True)
+    for side, runs in outcome.summaries.items():
+        print(f"\n{request.base if side.name == 'base' else 'The working tree'}:")
+        offline.present(runs, side)
+    print()
+    if outcome.interrupted:
+        return Exit.INTERRUPTED
+    newcomers = [new.spec.name for old, new in pairs if old is None]
+    return offline.check(folder / "head", folder / "base", exports, newcomers)
+
+
+def _at_base(run: Run, base: str) -> Run | None:
+    path, new = Path(run.spec.path), run.spec.tree
+    if not path.is_relative_to(new.root) or is_installed(path):
+        raise BadInput(f"{path} is outside the repository {new.root}; name a strategy file of yours with -s")
+    tree = replace(new, root=new.other_root, other_root=new.root)
+    if not tree.own(path).exists():
+        return None
+    # The base keeps its own defaults: a changed default is a change to judge.
+    workload = run.workload.model_copy(update={"strategies": run.given_options})
+    try:
+        spec = specs.specify(path, workload, run.workload_name, tree)
+        plan.available(spec, workload, asked_by_name=True, skipped={})
+    except BadInput as error:
+        raise BadInput(f"in {base}: {str(error).replace(f'{tree.root}/', '')}") from None
+    return replace(run, spec=spec, workload=workload.model_copy(update={"strategies": spec.all_options()}))
+
+
+def _check_out(repository: Path, commit: str, target: Path) -> None:
+    """All of a revision, with its submodules. The repository's own index is left alone."""
+    target.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        index = {"GIT_INDEX_FILE": f"{scratch}/index"}
+        _git(repository, "read-tree", "--no-sparse-checkout", commit, env=index)
+        _git(repository, "checkout-index", "--all", f"--prefix={target}/", env=index)
+    for entry in _git(repository, "ls-tree", "-r", "-z", commit).split("\0"):
+        facts, _, name = entry.partition("\t")
+        if facts.startswith(_SUBMODULE) and (repository / name / ".git").exists():
+            _check_out(repository / name, facts.split()[2], target / name)
+
+
+def _projects(root: Path) -> list[Path]:
+    """Folders of the repository that can be installed. A copy of one in the environment is of one revision only."""
+    names = _git(root, "ls-files", "-z", ":(glob)**/pyproject.toml", ":(glob)**/setup.py").split("\0")
+    return [root, *((root / name).parent for name in names if name)]
+
+
+def _git(folder: Path, *arguments: str, env: dict[str, str] | None = None) -> str:
+    done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, env=os.environ | (env or {}))
+    if done.returncode:
+        raise BadInput(f"git {' '.join(arguments)}: {done.stderr.decode(errors='replace').strip()}")
+    return os.fsdecode(done.stdout)

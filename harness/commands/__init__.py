@@ -1,1 +1,0 @@
-"""What each command does, once cli.py has read its arguments."""

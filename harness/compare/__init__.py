@@ -1,0 +1,1 @@
+"""Pooling repeats, telling runs apart, and the gate."""

@@ -1,0 +1,1 @@
+"""The data that is cached: its keys, subjects, versions, values and SQL."""

@@ -1,0 +1,1 @@
+"""Looks at the live servers, beside the load."""

@@ -1,0 +1,65 @@
+"""The fixed-size rows in which workers record operations and calls, and the names of their codes."""
+
+from struct import Struct
+from typing import NamedTuple
+
+from harness.model.kinds import NONE, OPS
+
+# `fault` is an error that the workload injected; `damaged` returned bytes that are not this key's value.
+OUTCOMES = ("ok", "damaged", "error", "fault", "crashed", "timeout", "never_started", "unsettled")
+OK, DAMAGED, ERROR, FAULT, CRASHED, TIMEOUT, NEVER_STARTED, UNSETTLED = range(8)
+
+SOURCES = ("none", "primary", "replica")  # of an operation's last load()
+NO_LOAD, PRIMARY, REPLICA = range(3)
+
+OPERATION_FIELDS = {
+    "op": "b", "outcome": "b", "source": "b", "node": "h", "user": "i", "item": "i",
+    "versions": "2i", "write_id": "q",
+    "due_ns": "q", "start_ns": "q", "commit_ns": "q", "end_ns": "q", "lag_ns": "q",
+}  # fmt: skip
+
+ACTORS = ("reader", "writer", "consumer", "background", "redis")
+READER, WRITER, CONSUMER, BACKGROUND, REDIS = range(5)
+
+CALLS = ("cache", "load", "deliver", "lost_timer", "evict", "waiting")
+CACHE, LOAD, DELIVER, LOST_TIMER, EVICT, WAITING = range(6)
+
+# A script's reply means what its author chose, so an empty one leaves open whether it stored anything.
+RESULTS = ("applied", "refused", "failed", "unclear")
+APPLIED, REFUSED, FAILED, UNCLEAR = range(4)
+
+CALL_FIELDS = {
+    "call": "b", "actor": "b", "result": "b", "source": "b", "node": "h", "user": "i", "write_id": "q",
+    "command": "12s", "redis_key": "I", "subject": "i", "page": "i", "version": "i",
+    "loaded_ns": "q", "sent_ns": "q", "done_ns": "q",
+}  # fmt: skip
+
+CODES = {"op": OPS, "outcome": OUTCOMES, "source": SOURCES, "actor": ACTORS, "call": CALLS, "result": RESULTS}
+
+pack_operation = Struct("<" + "".join(OPERATION_FIELDS.values())).pack
+pack_call = Struct("<" + "".join(CALL_FIELDS.values())).pack
+
+
+def pack_never_started(kind: int, user: int, item: int, due_ns: int, end_ns: int) -> bytes:
+    unknown = (NONE, NONE, NONE)  # its versions and its write
+    return pack_operation(kind, NEVER_STARTED, NO_LOAD, NONE, user, item, *unknown, due_ns, NONE, NONE, end_ns, NONE)
+
+
+class Batch(NamedTuple):
+    """Packed rows, as a worker sends them."""
+
+    operations: bytes
+    calls: bytes
+
+
+CAUSES = {
+    "invalidation_pending": "the invalidation was still on its way",
+    "never_invalidated": "nothing invalidated the entry",
+    "invalidation_lost": "the invalidation failed or was lost",
+    "refilled_before_commit": "refilled between the delete and the commit",
+    "late_fill": "a slow reader put the old value back",
+    "writers_reordered": "two writers reached the cache in the wrong order",
+    "lagging_replica": "read from a lagging replica",
+    "guard_evicted": "an old entry came back after its guard or counter was evicted",
+    "unknown": "the recorded calls do not show why",
+}

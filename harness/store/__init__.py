@@ -1,1 +1,0 @@
-"""Results on disk. docs/results.md describes the format."""

@@ -1,0 +1,1 @@
+"""Workloads: their keys, their files and the operations that they make."""
