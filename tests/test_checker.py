@@ -1,15 +1,32 @@
 """The fast checker against the definitions, written out naively."""
 
+import doctest
+import importlib
+import pkgutil
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness import compare, verify
 from harness.model.kinds import EXTERNAL_WRITE, NONE, PAGE, READ, WRITE
 from harness.results.records import ERROR, OK, UNSETTLED
 from harness.verify import curves, staleness
 from harness.verify.history import History
 from harness.verify.interval import stale_rate_interval
+
+
+def worked_examples():
+    for package in (verify, compare):
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            found = doctest.DocTestFinder().find(importlib.import_module(module.name))
+            yield from (each for each in found if each.examples)
+
+
+@pytest.mark.parametrize("example", list(worked_examples()), ids=lambda example: example.name)
+def test_worked_examples(example):
+    assert doctest.DocTestRunner(verbose=False).run(example).failed == 0
 
 
 def write(version, start, commit, end, **more):

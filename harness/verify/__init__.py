@@ -1,1 +1,1 @@
-"""The live sampler and memory probe; and pure functions from a stored history to figures."""
+"""Pure functions from a stored history to its figures and verdicts."""

@@ -6,12 +6,20 @@ import pandas as pd
 from harness.model.kinds import NONE
 from harness.model.versioned import Column
 from harness.results import records
+from harness.verify.arrays import NEVER, first_time_from, pair
 from harness.verify.history import History
-from harness.verify.staleness import NEVER, Verdicts
+from harness.verify.staleness import Verdicts
+
+_TTL_TOLERANCE = 1.05
 
 
 def gather(stale: pd.DataFrame) -> pd.DataFrame:
-    """One row for each episode: that of its last read, with `reads` and `first_row`."""
+    """One row for each episode: that of its last read, with `reads` and `first_row`.
+
+    >>> stale = pd.DataFrame({"episode": [3, 3, 8], "row": [10, 11, 12], "age_ns": [5, 9, 2]})
+    >>> gather(stale).to_dict("list")
+    {'row': [11, 12], 'age_ns': [9, 2], 'reads': [2, 1], 'first_row': [10, 12]}
+    """
     ages = stale.groupby("episode").age_ns
     last = stale.loc[ages.idxmax()].set_index("episode")
     return last.assign(reads=ages.size(), first_row=stale.row[ages.idxmin()].to_numpy())
@@ -21,50 +29,66 @@ def add_endings(
     episodes: pd.DataFrame, history: History, verdicts: Verdicts, calls: pd.DataFrame, ttl_ns: int, run_end_ns: int,
     traced: bool,
 ) -> None:  # fmt: skip
-    """Adds `bound_ns`, the age by which the old value was gone or would have been, and `open`: not before the end."""
-    last_read, outdated = history.start_ns[episodes.row], history.end_ns[episodes.write]
-    has_fill = episodes.fill.to_numpy() != NONE
-    filled = outdated.copy()
-    filled[has_fill] = calls.done_ns.loc[episodes.fill[has_fill]]
-    expiry = np.where(last_read > filled + ttl_ns * 1.05, NEVER, filled + ttl_ns)  # this one ignores its TTL
+    """Adds `bound_ns`, the age by which the old value was gone or would have been, and `open`: not before the end.
 
-    landed = calls[(calls.call == records.CACHE) & (calls.actor != records.READER) & (calls.result != records.FAILED)]
-    invalidated = _next(landed.subject, landed.sent_ns, episodes.subject, last_read)
-    invalidated[~has_fill] = NEVER  # it was kept where those commands do not reach
-
-    fresh = history.reads[~verdicts.behind & np.isin(history.reads.subject, episodes.subject.unique())]
-    started, subject = history.start_ns[fresh.row], episodes.subject.to_numpy()
-    read_afresh = _next(fresh.subject, started, subject, last_read)
-    if (in_a_node := ~has_fill & traced).any():  # then another node's fresh read says nothing
-        places = _place(fresh.subject, history.node[fresh.row]), _place(subject, history.node[episodes.row])
-        read_afresh[in_a_node] = _next(places[0], started, places[1], last_read)[in_a_node]
-
-    gone = np.minimum.reduce([expiry, invalidated, read_afresh])
-    episodes["open"] = gone > run_end_ns
-    episodes["bound_ns"] = np.where(gone == NEVER, NEVER, np.maximum(gone, last_read) - outdated)
-    episodes["age_at_end_ns"] = run_end_ns - outdated
+    `traced` says that all the strategy's commands were recorded.
+    """
+    last_read_ns, outdated_ns = history.start_ns[episodes.row], history.end_ns[episodes.write]
+    gone_ns = np.minimum.reduce(
+        [
+            _expiry_ns(episodes, calls, last_read_ns, outdated_ns, ttl_ns),
+            _next_invalidation_ns(episodes, calls, last_read_ns),
+            _next_fresh_read_ns(episodes, history, verdicts, last_read_ns, traced),
+        ]
+    )
+    episodes["open"] = gone_ns > run_end_ns
+    episodes["bound_ns"] = np.where(gone_ns == NEVER, NEVER, np.maximum(gone_ns, last_read_ns) - outdated_ns)
+    episodes["age_at_end_ns"] = run_end_ns - outdated_ns
 
 
 def age_bound_ns(episodes: pd.DataFrame) -> int | None:
-    """If the end of the run cut the greatest age short, how far that could have grown; NEVER if there is no telling."""
+    """If the end of the run cut the greatest age short, how far that could have grown; NEVER if there is no telling.
+
+    An open episode counts only if it is the oldest, or had lasted as long by the end. Otherwise every run would be cut
+    short, by a write in its last moments such as the second here:
+
+    >>> episodes = pd.DataFrame({"age_ns": [50, 3], "open": [False, True], "bound_ns": [60, 900]})
+    >>> age_bound_ns(episodes.assign(age_at_end_ns=[500, 4])), age_bound_ns(episodes.assign(age_at_end_ns=[500, 70]))
+    (None, 900)
+    """
     oldest = episodes.age_ns.max()
     overtaking = episodes[episodes.open & ((episodes.age_at_end_ns >= oldest) | (episodes.age_ns == oldest))]
     return int(overtaking.bound_ns.max()) if len(overtaking) else None
 
 
-def _place(subject: Column, node: Column) -> Column:
-    return subject.astype(np.int64) << 16 | node
+def _has_fill(episodes: pd.DataFrame) -> Column:
+    return episodes.fill.to_numpy() != NONE
 
 
-def _next(groups: Column, times: Column, asked_groups: Column, after: Column) -> Column:
-    """For each asked group, the first of its times that comes after the given one, or NEVER."""
-    known = pd.DataFrame({"group": np.asarray(groups, np.int64), "time": np.asarray(times, np.int64)})
-    asked = pd.DataFrame({"group": np.asarray(asked_groups, np.int64), "after": np.asarray(after, np.int64)})
-    asked = asked.sort_values("after")
-    found = pd.merge_asof(
-        asked, known.sort_values("time"), left_on="after", right_on="time", by="group", direction="forward"
-    )
-    result = np.full(len(asked), NEVER)
-    has_next = found.time.notna().to_numpy()
-    result[asked.index[has_next]] = found.time[has_next]
-    return result
+def _expiry_ns(
+    episodes: pd.DataFrame, calls: pd.DataFrame, last_read_ns: Column, outdated_ns: Column, ttl_ns: int
+) -> Column:
+    has_fill, filled_ns = _has_fill(episodes), outdated_ns.copy()
+    filled_ns[has_fill] = calls.done_ns.loc[episodes.fill[has_fill]]
+    outlived_its_ttl = last_read_ns > filled_ns + ttl_ns * _TTL_TOLERANCE
+    return np.where(outlived_its_ttl, NEVER, filled_ns + ttl_ns)
+
+
+def _next_invalidation_ns(episodes: pd.DataFrame, calls: pd.DataFrame, last_read_ns: Column) -> Column:
+    landed = (calls.call == records.CACHE) & (calls.actor != records.READER) & (calls.result != records.FAILED)
+    sent_ns = first_time_from(calls.subject[landed], calls.sent_ns[landed], episodes.subject, last_read_ns)
+    return np.where(_has_fill(episodes), sent_ns, NEVER)  # without a fill, it was kept where commands do not reach
+
+
+def _next_fresh_read_ns(
+    episodes: pd.DataFrame, history: History, verdicts: Verdicts, last_read_ns: Column, traced: bool
+) -> Column:
+    fresh = history.reads[~verdicts.behind & np.isin(history.reads.subject, episodes.subject.unique())]
+    start_ns, subject = history.start_ns[fresh.row], episodes.subject.to_numpy()
+    on_any_node = first_time_from(fresh.subject, start_ns, subject, last_read_ns)
+    kept_in_a_node = ~_has_fill(episodes) & traced
+    if not kept_in_a_node.any():
+        return on_any_node
+    # Node 0 may hold its old copy for ever, whatever node 1 returns.
+    fresh_copy, stale_copy = pair(fresh.subject, history.node[fresh.row]), pair(subject, history.node[episodes.row])
+    return np.where(kept_in_a_node, first_time_from(fresh_copy, start_ns, stale_copy, last_read_ns), on_any_node)

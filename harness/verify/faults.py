@@ -9,9 +9,9 @@ import pandas as pd
 from harness.base.units import format_duration, nanoseconds
 from harness.model.versioned import Column
 from harness.results import records
-from harness.results.records import CAUSES
 from harness.results.summary import FaultReview, FiringReview
 from harness.verify.analysis import Analysis
+from harness.verify.causes import code_of
 from harness.workload.faults import Damage, Firing
 from harness.workload.schema import Fault, Workload
 
@@ -81,7 +81,7 @@ class _Blame:
         return np.zeros(len(self._write), bool)
 
     def _has_cause(self, *names: str) -> Column:
-        return np.isin(self._spells.cause, [list(CAUSES).index(name) for name in names])
+        return np.isin(self._spells.cause, [code_of(name) for name in names])
 
     def _cut_off(self, outcome: int, began: int, ended: int) -> Column:
         """The write ended this way during the fault, before it had invalidated."""

@@ -11,8 +11,8 @@ from harness.results import records
 from harness.results.facts import Facts
 from harness.results.figures import FeedFigures
 from harness.verify import curves
+from harness.verify.arrays import NEVER
 from harness.verify.history import History
-from harness.verify.staleness import NEVER
 
 
 @dataclass(frozen=True)
@@ -32,31 +32,52 @@ class Events:
 def follow(facts: Facts, history: History, calls: pd.DataFrame) -> Events | None:
     if not facts.has_feed or not facts.observed:
         return None
-    deliveries, queued = calls[calls.call == records.DELIVER], calls[calls.call == records.WAITING]
     rows = np.unique(history.commits.row)
-    handled = deliveries.groupby("write_id").done_ns.min().reindex(history.write_id[rows], fill_value=NEVER).to_numpy()
-    waiting = np.isin(history.write_id[rows], queued.write_id) & (handled == NEVER)
-    heard, is_external = waiting | (handled != NEVER), history.op[rows] == kinds.EXTERNAL_WRITE
+    write_id = history.write_id[rows]
+    first_delivery_ns = calls[calls.call == records.DELIVER].groupby("write_id").done_ns.min()
+    handled_ns = first_delivery_ns.reindex(write_id, fill_value=NEVER).to_numpy()
+    waiting = np.isin(write_id, calls.write_id[calls.call == records.WAITING]) & (handled_ns == NEVER)
+    heard = waiting | (handled_ns != NEVER)
     if not all(worker.feed_heard_all for worker in facts.observed.workers):
-        # The feed itself was behind, so what lies beyond the last event that it reported was yet to come.
-        committed = history.commit_ns[rows]
-        waiting |= ~heard & (committed >= committed[heard].max(initial=0))
-    sees_external = facts.feed_sees_external_writes
-    expected = ~is_external | (heard[is_external].any() if sees_external is None else sees_external)
-    until = max(history.end_ns.max(initial=0), calls.done_ns.to_numpy().max(initial=0))
-    return Events(rows[expected], handled[expected], waiting[expected], int(until))
+        waiting |= _yet_to_come(history.commit_ns[rows], heard)
+
+    is_external, sees_external = history.op[rows] == kinds.EXTERNAL_WRITE, facts.feed_sees_external_writes
+    if sees_external is None:  # the feed does not say
+        sees_external = bool(heard[is_external].any())
+    expected = ~is_external | sees_external
+    watched_until_ns = max(history.end_ns.max(initial=0), calls.done_ns.to_numpy().max(initial=0))
+    return Events(rows[expected], handled_ns[expected], waiting[expected], int(watched_until_ns))
 
 
 def figures(events: Events, history: History) -> FeedFigures:
     """An event that still waits counts with the lag that it had come to."""
     measured, kept = history.measured[events.row], ~events.lost
     committed, handled = history.commit_ns[events.row][kept], events.handled_ns[kept]
-    backlog = np.arange(1, len(committed) + 1) - np.searchsorted(np.sort(handled), np.sort(committed), "right")
     lag = np.maximum(np.minimum(handled, events.watched_until_ns) - committed, 0)  # it can overtake the commit's reply
     return FeedFigures(
         events=int((measured & (events.handled_ns != NEVER)).sum()),
         waiting=int((measured & events.waiting).sum()),
         lost=int((measured & events.lost).sum()),
         lag_ms=curves.spread(lag[measured[kept]]),
-        backlog_max=int(backlog.max(initial=0)),
+        backlog_max=_greatest_backlog(committed, handled),
     )
+
+
+def _yet_to_come(commit_ns: Column, heard: Column) -> Column:
+    """For a feed that was itself behind: the events beyond the last that it reported. An earlier gap is a loss.
+
+    >>> _yet_to_come(np.array([10, 20, 30]), heard=np.array([False, True, False])).tolist()
+    [False, False, True]
+    """
+    return ~heard & (commit_ns >= commit_ns[heard].max(initial=0))
+
+
+def _greatest_backlog(commit_ns: Column, handled_ns: Column) -> int:
+    """The backlog peaks at a commit. An event that is handled at that very moment no longer waits.
+
+    >>> _greatest_backlog(np.array([10, 20, 30]), handled_ns=np.array([30, 35, 40]))
+    2
+    """
+    committed_so_far = np.arange(1, len(commit_ns) + 1)
+    handled_so_far = np.searchsorted(np.sort(handled_ns), np.sort(commit_ns), "right")
+    return int((committed_so_far - handled_so_far).max(initial=0))

@@ -24,6 +24,7 @@ from harness.results.figures import (
 from harness.results.records import CAUSES, DAMAGED, NEVER_STARTED
 from harness.verify import curves, episodes, feed, latency, staleness
 from harness.verify.analysis import Analysis
+from harness.verify.arrays import NEVER
 from harness.verify.history import History
 from harness.verify.interval import stale_rate_interval
 from harness.workload.schema import Workload
@@ -103,7 +104,7 @@ def _stale(analysis: Analysis, ops: Ops) -> Stale:
         episode_squares=squares,
         age_ms=curves.spread(stale.age_ns.to_numpy()),
         age_cut_short=bound_ns is not None,
-        age_bound_ms=None if bound_ns in (None, staleness.NEVER) else round((bound_ns or 0) / 1e6, 4),
+        age_bound_ms=None if bound_ns in (None, NEVER) else round((bound_ns or 0) / 1e6, 4),
         outlived_ttl=_count(stale.age_ns > analysis.longest_age_ns),
         causes=CauseCounts(**dict(zip(CAUSES, by_cause, strict=True))),
     )

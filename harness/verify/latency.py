@@ -10,6 +10,7 @@ import numpy as np
 from harness.model.kinds import WRITE
 from harness.model.versioned import Column
 from harness.results.records import NEVER_STARTED, NO_LOAD
+from harness.verify.arrays import min_from_here_on
 from harness.verify.history import History
 
 # Others that were under way when an operation fell due. So many do not all stall by chance.
@@ -28,7 +29,8 @@ def latency_ns(history: History) -> Column:
     latency = history.end_ns - history.due_ns - queued
     loaded, started = history.source != NO_LOAD, history.outcome != NEVER_STARTED
     # A database that stands still holds up misses and writes, while hits go on.
-    for alike in (history.is_read & ~loaded, history.is_read & loaded, history.op == WRITE):
+    hits, misses, writes = history.is_read & ~loaded, history.is_read & loaded, history.op == WRITE
+    for alike in (hits, misses, writes):
         if len(rows := np.flatnonzero(alike & (queued > 0))):
             due = history.due_ns[rows]
             served = _next_served(history.start_ns[alike & started], history.end_ns[alike & started], due)
@@ -37,7 +39,17 @@ def latency_ns(history: History) -> Column:
 
 
 def _next_served(start: Column, end: Column, moments: Column) -> Column:
-    """For each moment, the earliest end among the last few operations to start before it and all that start later."""
-    order = np.argsort(start)
-    earliest_end_from = np.minimum.accumulate(end[order][::-1])[::-1]
-    return earliest_end_from[np.maximum(np.searchsorted(start[order], moments) - _WITNESSES, 0)]
+    """For each moment, the earliest end among the last few operations to start before it and all that start later.
+
+    Ten operations start at 0 to 9. If only the last stalls, others are served at once; if all do, nobody is until 500.
+
+    >>> start, moment = np.arange(10), np.array([10])
+    >>> _next_served(start, np.append(start[:-1] + 1, 500), moment).tolist()
+    [6]
+    >>> _next_served(start, np.full(10, 500), moment).tolist()
+    [500]
+    """
+    by_start = np.argsort(start)
+    earliest_end = min_from_here_on(end[by_start])
+    first_witness = np.maximum(np.searchsorted(start[by_start], moments) - _WITNESSES, 0)
+    return earliest_end[first_witness]

@@ -13,7 +13,8 @@ from harness.results import records
 from harness.results.facts import ErrorKind
 from harness.results.figures import Figures
 from harness.results.summary import PromiseVerdict
-from harness.verify import causes, staleness
+from harness.verify import causes, sessions, staleness
+from harness.verify.arrays import NEVER
 from harness.verify.history import History
 from harness.workload.schema import Workload
 
@@ -53,8 +54,8 @@ def verdict(promise: Promise, conditions: Set[str], evidence: Evidence) -> Promi
 
 
 @dataclass(frozen=True)
-class Case:
-    """A verified run, as far as promises need it."""
+class VerifiedRun:
+    """As much of a run as its promises need."""
 
     workload: Workload
     history: History
@@ -98,7 +99,7 @@ class Case:
 
     def _breaches_without(self, writes: Column) -> Mapping[str, int]:
         """A write that never ends makes no read stale, while later writes to its key still do."""
-        history = replace(self.history, end_ns=np.where(writes, staleness.NEVER, self.history.end_ns))
+        history = replace(self.history, end_ns=np.where(writes, NEVER, self.history.end_ns))
         verdicts = staleness.check(history, self.doubt_ns)
         stale = causes.stale_reads(history, verdicts)
         return {
@@ -112,8 +113,7 @@ class Case:
         reads = history.reads[history.measured[history.reads.row]]
         written, read = commits.subject.astype(np.int64), reads.subject.astype(np.int64)
         if by_their_user:
-            written, read = written << 32 | history.user[commits.row], read << 32 | history.user[reads.row]
+            written, read = sessions.session_of(history, commits), sessions.session_of(history, reads)
         first_end = pd.Series(history.end_ns[commits.row]).groupby(written).min()
-        return bool(
-            (first_end.reindex(read, fill_value=staleness.NEVER).to_numpy() < history.start_ns[reads.row]).any()
-        )
+        first_end_ns = first_end.reindex(read, fill_value=NEVER).to_numpy()
+        return bool((first_end_ns < history.start_ns[reads.row]).any())

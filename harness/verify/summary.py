@@ -19,7 +19,7 @@ from harness.verify.history import History
 def unverified(facts: Facts) -> Summary:
     """For a run whose history is incomplete. Any figure from it could be wrong, so there are none."""
     return Summary(
-        **_frame(facts),
+        **_description(facts),
         valid=False,
         problems=facts.problems or ["the run was killed before it finished"],
         figures=None,
@@ -40,11 +40,11 @@ def summarise(facts: Facts, history: History, calls: pd.DataFrame) -> Summary:
     found, reviews, errors = figures.of(analysis), faults.review(analysis), _errors(observed)
     pace = validity.Pace.of(workload, observed, history, found)
     problems = validity.problems(facts, observed, history, found, reviews, pace)
-    case = promises.Case(
+    run = promises.VerifiedRun(
         workload, history, calls, found, errors, not problems, observed.clock_doubt_ns, analysis.longest_age_ns
     )
     return Summary(
-        **_frame(facts),
+        **_description(facts),
         valid=not problems,
         problems=problems,
         figures=found,
@@ -59,13 +59,13 @@ def summarise(facts: Facts, history: History, calls: pd.DataFrame) -> Summary:
             since_write=curves.since_write(history, analysis.verdicts),
             latency_ms=analysis.latency,
         ),
-        promises=[case.judge(Promise(guarantee, despite)) for guarantee, despite in facts.promises],
+        promises=[run.judge(Promise(guarantee, despite)) for guarantee, despite in facts.promises],
         thresholds=thresholds.judge(workload.thresholds, found),
         notes=list(_notes(observed, found, errors, pace)),
     )
 
 
-def _frame(facts: Facts) -> dict[str, Any]:
+def _description(facts: Facts) -> dict[str, Any]:
     identity, workload = {name: getattr(facts, name) for name in Identity.model_fields}, facts.config
     if facts.code_files:
         ran = dict(facts.code_files)

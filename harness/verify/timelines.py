@@ -36,35 +36,19 @@ def worst(episodes: pd.DataFrame, history: History, calls: pd.DataFrame) -> list
 
 
 def _timeline(episode: Any, history: History, calls: pd.DataFrame) -> Episode:
-    commits = history.commits
-    newer = commits[(commits.subject == episode.subject) & (commits.version > episode.version)]
-    newer = newer[history.commit_ns[newer.row] < history.start_ns[episode.row]]
-    newer = newer[np.argsort(newer.version)[:_WRITES_SHOWN]]
-    related = calls[calls.subject == episode.subject]
+    newer, related = _newer_commits(episode, history), calls[calls.subject == episode.subject]
     fill = None if episode.fill == NONE else next(related.loc[[episode.fill]].itertuples())
-    zero = history.commit_ns[episode.write]
+    commit_ns, read_start_ns = history.commit_ns[episode.write], history.start_ns[episode.row]
 
     # The fill was in place when the last read was answered, and a read is shown no earlier than its value was there.
     filled_ns = min(fill.done_ns, max(fill.sent_ns, history.end_ns[episode.row] - 2)) if fill else 0
-    read_ns = max(history.start_ns[episode.row], filled_ns + 1)
+    read_ns = max(read_start_ns, filled_ns + 1)
     events = [*_writes(newer, history), *_reads(episode, history, filled_ns, read_ns)]
     if fill:
-        events.append(_event(fill, filled_ns))
-        loads = related[(related.call == records.LOAD) & (related.user == fill.user)]
-        for load in loads[loads.sent_ns == fill.loaded_ns].itertuples():
-            events.append(_event(load, min(load.done_ns, zero - 1) if load.sent_ns < zero else load.done_ns))
-
-    for_writes = related.write_id.isin(history.write_id[newer.row]) & related.call.isin(
-        [records.CACHE, records.LOST_TIMER]
-    )
-    evictions = (related.call == records.EVICT) & related.done_ns.between(zero, history.end_ns[episode.row])
-    for call in related[(for_writes | evictions) & (related.index != episode.fill)].head(_CALLS_SHOWN).itertuples():
-        at_ns = call.done_ns
-        if call.call == records.CACHE and call.result != records.FAILED and fill:
-            if call.sent_ns < filled_ns <= call.done_ns:
-                at_ns = filled_ns - 1
-            elif call.done_ns >= history.start_ns[episode.row] and call.sent_ns >= filled_ns:
-                at_ns = max(call.done_ns, read_ns + 1)
+        events += [_event(fill, filled_ns), *_loads(fill, related, commit_ns)]
+    for call in _other_calls(episode, history, related, newer).itertuples():
+        landed = call.call == records.CACHE and call.result != records.FAILED
+        at_ns = _outside_fill_and_read(call, filled_ns, read_start_ns, read_ns) if landed and fill else call.done_ns
         events.append(_event(call, at_ns))
 
     return Episode(
@@ -75,10 +59,42 @@ def _timeline(episode: Any, history: History, calls: pd.DataFrame) -> Episode:
         cut_short=episode.open,
         cause=list(CAUSES)[episode.cause],
         events=[
-            Moment(ms=round(int(event.at_ns - zero) / 1e6, 2), who=event.who, what=event.what)
+            Moment(ms=round(int(event.at_ns - commit_ns) / 1e6, 2), who=event.who, what=event.what)
             for event in sorted(events, key=lambda event: event.at_ns)
         ],
     )
+
+
+def _newer_commits(episode: Any, history: History) -> Versioned:
+    commits = history.commits
+    newer = commits[(commits.subject == episode.subject) & (commits.version > episode.version)]
+    newer = newer[history.commit_ns[newer.row] < history.start_ns[episode.row]]
+    return newer[np.argsort(newer.version)[:_WRITES_SHOWN]]
+
+
+def _loads(fill: Any, related: pd.DataFrame, commit_ns: int) -> Iterator[_Event]:
+    """The load behind the fill. If it overlaps the commit, its old value shows that it came first."""
+    loads = related[(related.call == records.LOAD) & (related.user == fill.user) & (related.sent_ns == fill.loaded_ns)]
+    for load in loads.itertuples():
+        yield _event(load, min(load.done_ns, commit_ns - 1) if load.sent_ns < commit_ns else load.done_ns)
+
+
+def _other_calls(episode: Any, history: History, related: pd.DataFrame, newer: Versioned) -> pd.DataFrame:
+    """What was done or lost for the newer writes, and the evictions during the episode."""
+    is_work = related.call.isin([records.CACHE, records.LOST_TIMER])
+    for_writes = is_work & related.write_id.isin(history.write_id[newer.row])
+    during = related.done_ns.between(history.commit_ns[episode.write], history.end_ns[episode.row])
+    evictions = (related.call == records.EVICT) & during
+    return related[(for_writes | evictions) & (related.index != episode.fill)].head(_CALLS_SHOWN)
+
+
+def _outside_fill_and_read(command: Any, filled_ns: int, read_start_ns: int, read_ns: int) -> int:
+    """When to show a command. Had one that overlaps the fill or the read run between them, the read would be fresh."""
+    if command.sent_ns < filled_ns <= command.done_ns:
+        return filled_ns - 1
+    if command.done_ns >= read_start_ns and command.sent_ns >= filled_ns:
+        return max(command.done_ns, read_ns + 1)
+    return command.done_ns
 
 
 def _writes(commits: Versioned, history: History) -> Iterator[_Event]:

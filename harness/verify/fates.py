@@ -1,0 +1,45 @@
+"""What became of each write's invalidation: it came or was on its way, or it was lost."""
+
+import numpy as np
+import pandas as pd
+
+from harness.model.versioned import Column
+from harness.results.records import CACHE, LOST_TIMER, OK, WRITER
+from harness.verify.feed import Events
+from harness.verify.history import History
+from harness.verify.traces import Traces, with_their_writes
+
+_ENOUGH_TO_SHOW_A_HABIT = 100_000  # commands
+
+
+class Fates:
+    """Each question is about writes, given as rows of the history."""
+
+    def __init__(self, history: History, calls: pd.DataFrame, traces: Traces, events: Events | None) -> None:
+        self._history, self._traces = history, traces
+        self._reported = events.row[~events.lost] if events else np.empty(0, int)
+        self._unreported = events.row[events.lost] if events else np.empty(0, int)
+        self._lost_a_timer = calls.write_id[calls.call == LOST_TIMER].to_numpy()
+        self._writers_invalidate = _writers_invalidate(history, calls)
+
+    def came_in_the_end(self, write: Column) -> Column:
+        """A command landed for it after its commit, or the feed reported it."""
+        landed = np.isin(self._history.write_id[write], self._traces.invalidated_after_commit)
+        return landed | np.isin(write, self._reported)
+
+    def failed_or_died(self, write: Column) -> Column:
+        write_id = self._history.write_id[write]
+        failed = np.isin(write_id, self._traces.failed_to_invalidate)
+        # A write that died has lost nothing if writers never invalidate after their commit, or if a feed does it.
+        cut_off = (self._history.outcome[write] != OK) & self._writers_invalidate & ~self.came_in_the_end(write)
+        return failed | cut_off | np.isin(write_id, self._lost_a_timer)
+
+    def passed_over_by_the_feed(self, write: Column) -> Column:
+        return np.isin(write, self._unreported)
+
+
+def _writers_invalidate(history: History, calls: pd.DataFrame) -> bool:
+    """Whether any writer sent a command after its commit."""
+    first = np.flatnonzero((calls.actor == WRITER) & (calls.call == CACHE))[:_ENOUGH_TO_SHOW_A_HABIT]
+    commands = with_their_writes(calls.iloc[first], history)
+    return bool((commands.sent_ns >= commands.commit_ns).any())
