@@ -9,7 +9,7 @@ from collections import Counter
 
 from benchmarks.common import scratch, sets, timed, typed_summaries
 from harness.catalog import specs
-from harness.compare import gate, repeats
+from harness.compare import gate, pooling
 
 ROUNDS, REPEATS, SEEDS = 10, 3, 20
 SHORT = {"warmup": "500ms", "duration": "2s"}  # shorter than `ci`, so the gate has less to go on than in real use
@@ -75,7 +75,7 @@ def alarms():
 def coverage():
     folder = scratch()
     timed("run", "-s", "delete_after", *sets({"duration": "5s"}), "--repeat", SEEDS, "--out", folder)
-    group = repeats.Repeats(typed_summaries(folder))
+    group = pooling.Repeats(typed_summaries(folder))
     pooled = group.typical("stale.rate")
     covered = sum(run.figure("stale.rate_ci.0") <= pooled <= run.figure("stale.rate_ci.1") for run in group.valid_runs)
     print(

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from harness.base.errors import Exit
-from harness.compare import repeats
-from harness.compare.repeats import Metric, Repeats
+from harness.compare import breaches, differences, metrics, repeats
+from harness.compare.metrics import Metric
+from harness.compare.pooling import Repeats
 from harness.results import words
 from harness.results.summary import PromiseVerdict, Summary
 
@@ -84,7 +85,7 @@ def exit_code(runs: Sequence[Summary]) -> Exit:
     """Of `run` and `report`. They show the errors of a strategy that promises nothing; only the gate fails on those."""
     if not all(run.valid for run in runs):
         return Exit.INVALID
-    return Exit.BROKEN if any(map(repeats.breaches, runs)) else Exit.FINE
+    return Exit.BROKEN if any(map(breaches.breaches, runs)) else Exit.FINE
 
 
 def _held_if(held: bool) -> Outcome:
@@ -98,10 +99,10 @@ def _on_its_own(group: Repeats) -> Iterator[Finding]:
         yield "valid", Outcome.HELD, f"{len(group.runs)} runs"
     if not (runs := group.valid_runs):
         return
-    wrong, raised = group.total("violations.wrong_value"), sum(map(repeats.raised, runs))
+    wrong, raised = group.total("violations.wrong_value"), sum(map(breaches.unexpected_errors, runs))
     yield "right values", _held_if(not wrong), f"returned {words.number(wrong)} wrong values"
     yield "errors", _held_if(not raised), f"raised {raised:,} errors that nothing injected"
-    allowed = all(repeats.allows_timeouts(run) or not run.figure("ops.timeouts") for run in runs)
+    allowed = all(breaches.allows_timeouts(run) or not run.figure("ops.timeouts") for run in runs)
     yield "timeouts", _held_if(allowed), f"{words.number(group.total('ops.timeouts'))} operations timed out"
     for text, promise in group.promises.items():
         outcome = {"held": Outcome.HELD, "broken": Outcome.FAILED}.get(promise.status, Outcome.NOT_JUDGED)
@@ -154,14 +155,14 @@ def _exact_figures(new: Repeats, old: Repeats) -> Iterator[Finding]:
 
 
 def _noisy_figures(new: Repeats, old: Repeats) -> Iterator[Finding]:
-    for metric in repeats.METRICS:
+    for metric in metrics.METRICS:
         before, after = old.typical(metric.path), new.typical(metric.path)
-        yield _change(metric.label, before, after, repeats.worse(new, old, metric), metric.show)
+        yield _change(metric.label, before, after, differences.worse(new, old, metric), metric.show)
     # Losing a second delete may hardly move the rate, but the oldest value then lives for a TTL.
     age = Metric("oldest stale read", "stale.age_ms.max", words.milliseconds, 2, 250, 4)
     before, after = old.typical(age.path) or 0, new.typical(age.path) or 0
     if min(group.typical("stale.episodes") or 0 for group in (new, old)) >= 10 or after <= before:
-        yield _change(age.label, before, after, repeats.worse(new, old, age), age.show)
+        yield _change(age.label, before, after, differences.worse(new, old, age), age.show)
     else:
         yield age.label, Outcome.NOT_JUDGED, f"from {age.show(before)} to {age.show(after)}, in too few episodes"
 

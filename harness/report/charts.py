@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from harness.compare import repeats
-from harness.compare.repeats import STALENESS, Metric, Repeats, Table
+from harness.compare import metrics
+from harness.compare.metrics import STALENESS, Metric
+from harness.compare.pooling import Repeats
+from harness.compare.repeats import Table
 from harness.report import scales
 from harness.report.canvas import Canvas, Pen
 from harness.report.columns import OLDEST, TableColumn
@@ -13,8 +15,8 @@ from harness.report.sweeps import Sweep
 from harness.results import words
 
 FEW_READS = 30
-_COSTS = (repeats.READ_P50, repeats.READ_P99, repeats.WRITE_P50, repeats.WRITE_P99, repeats.DB_LOAD, repeats.MEMORY)
-_SWEPT = (OLDEST, *map(TableColumn.of, (repeats.DB_LOAD, repeats.READ_P99, repeats.THROUGHPUT, repeats.MEMORY)))
+_COSTS = (metrics.READ_P50, metrics.READ_P99, metrics.WRITE_P50, metrics.WRITE_P99, metrics.DB_LOAD, metrics.MEMORY)
+_SWEPT = (OLDEST, *map(TableColumn.of, (metrics.DB_LOAD, metrics.READ_P99, metrics.THROUGHPUT, metrics.MEMORY)))
 _FAULT_COLOURS = ("#cf222e", "#57606a", "#8250df", "#9a6700", "#0969da", "#1a7f37")
 
 Drawn = dict[Pen, Repeats]
@@ -156,12 +158,12 @@ def _over_time(drawn: Drawn) -> Iterator[Canvas]:
         return {pen: list(zip(each.seconds, getattr(each, name), strict=True)) for pen, each in over_time.items()}
 
     # The series counts keys under the run's prefix, so it is a false 0 where the run's total is not observed.
-    memory = {pen: each.memory for pen, each in curves.items() if drawn[pen].values(repeats.MEMORY.path)}
+    memory = {pen: each.memory for pen, each in curves.items() if drawn[pen].values(metrics.MEMORY.path)}
     for title, show, lines in (
         (STALENESS.label, words.percent, series("stale_rate")),
         ("operations/s", words.number, series("ops_per_second")),
         ("errors/s", words.number, series("errors_per_second")),
-        (repeats.MEMORY.label, words.size, memory),
+        (metrics.MEMORY.label, words.size, memory),
     ):
         values = [[value for _, value in points] for points in lines.values()]
         if any(map(any, values)):

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-from harness.compare import repeats
-from harness.compare.repeats import Repeats
+from harness.compare import metrics
+from harness.compare.pooling import Repeats
 from harness.results import words
 from harness.results.words import milliseconds, number, percent, size
 
@@ -18,7 +18,7 @@ class TableColumn:
     pool: Callable[[Repeats, str], float | None] = Repeats.typical
 
     @classmethod
-    def of(cls, metric: repeats.Metric) -> Self:
+    def of(cls, metric: metrics.Metric) -> Self:
         return cls(metric.label, metric.path, metric.show)
 
     def value(self, group: Repeats) -> float | None:
@@ -34,7 +34,7 @@ class TableColumn:
         bounds = group.interval(self.path) if self.pool is Repeats.typical else None
         if not bounds:
             return ""
-        if self.path == repeats.STALENESS.path:
+        if self.path == metrics.STALENESS.path:
             return words.interval(bounds)
         low, high = (self.show(min(bound, 1) if self.show is percent else bound) for bound in bounds)
         unit = high.lstrip("0123456789.,")
@@ -43,9 +43,9 @@ class TableColumn:
 
 OLDEST = TableColumn("oldest stale read", "stale.age_ms.max", milliseconds, Repeats.most)
 MAIN = (
-    TableColumn.of(repeats.STALENESS),
+    TableColumn.of(metrics.STALENESS),
     OLDEST,
-    *(TableColumn.of(metric) for metric in repeats.METRICS if metric is not repeats.STALENESS),
+    *(TableColumn.of(metric) for metric in metrics.METRICS if metric is not metrics.STALENESS),
 )
 MORE = (
     TableColumn("reads", "ops.reads", number, Repeats.total),

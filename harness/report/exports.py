@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from harness.base.errors import Exit
-from harness.compare import repeats
+from harness.compare import metrics, repeats
 from harness.compare.gate import Check, Outcome, Verdict
 from harness.results.summary import Summary
 
@@ -75,9 +75,9 @@ def benchmark_json(runs: Sequence[Summary]) -> str:
     entries = []
     for table in repeats.tables(runs):
         for group in table.measured:
-            for metric in repeats.METRICS:
+            for metric in metrics.METRICS:
                 value, label, unit = group.typical(metric.path), metric.label, _UNITS[metric.path.partition(".")[0]]
-                if metric is repeats.THROUGHPUT:
+                if metric is metrics.THROUGHPUT:
                     value, label, unit = 1e6 / value if value else None, "time per operation", "us"
                 if value is not None:
                     entries.append({"name": f"{group.label} on {table.title}: {label}", "unit": unit, "value": value})

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
-from harness.compare.repeats import STALENESS, Repeats, Table, worse
+from harness.compare.differences import worse
+from harness.compare.metrics import STALENESS
+from harness.compare.pooling import Repeats
+from harness.compare.repeats import Table
 from harness.results import words
 
 
@@ -17,10 +20,7 @@ def finding(table: Table) -> list[str]:
     clean = [group for group in groups if not group.total("stale.reads")]
     stale = [group for group in groups if group not in clean]
     if clean:
-        failed = [group for group in clean if group.total("ops.errors")]
-        caveat = (
-            f" ({_names(failed)} also had errors)" if failed and len(clean) > 1 else ", but had errors" * len(failed)
-        )
+        caveat = _errors_among(clean)
         bound = max((group.interval(STALENESS.path) or (0, 1)) for group in clean)
         sentences.append(f"{_names(clean)} served no stale read{caveat}; the true rate is {words.interval(bound)}.")
     if len(stale) == 1:
@@ -37,6 +37,12 @@ def finding(table: Table) -> list[str]:
             sentences.append(f"{lead}{best.label} served the fewest: {_staleness(best)}{tie}.")
             sentences.append(f"{worst.label} served the most: {_staleness(worst)}.")
     return sentences
+
+
+def _errors_among(groups: Sequence[Repeats]) -> str:
+    if not (failed := [group for group in groups if group.total("ops.errors")]):
+        return ""
+    return f" ({_names(failed)} also had errors)" if len(groups) > 1 else ", but had errors"
 
 
 def _staleness(group: Repeats) -> str:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import jinja2
 
-from harness.compare import repeats
-from harness.compare.repeats import Repeats, Table
+from harness.compare import metrics, repeats
+from harness.compare.pooling import Repeats
+from harness.compare.repeats import Table
 from harness.report import charts, columns, sweeps
 from harness.report.finding import finding
 from harness.results import words
@@ -62,7 +63,7 @@ def _ranked(table: Table) -> list[Repeats]:
     """Freshest first; last, those whose stale rate is unknown or means nothing."""
 
     def rank(group: Repeats) -> tuple[bool, float]:
-        rate = group.typical(repeats.STALENESS.path)
+        rate = group.typical(metrics.STALENESS.path)
         return rate is None or not charts.drawable(group), rate or 0
 
     return sorted(table.groups, key=rank)
@@ -73,8 +74,9 @@ def _remarks(tables: Sequence[Table], about: Callable[[Repeats], Iterable[str]])
     found: dict[str, list[str]] = {}
     for table in tables:
         for group in table.groups:
+            name = f"{group.label} on {table.title}" if len(tables) > 1 else group.label
             for remark in dict.fromkeys(about(group)):
-                found.setdefault(remark, []).append(group.label + f" on {table.title}" * (len(tables) > 1))
+                found.setdefault(remark, []).append(name)
     return found
 
 

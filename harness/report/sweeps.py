@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from harness.base import units
-from harness.compare.repeats import Repeats, Table
+from harness.compare.pooling import Repeats
+from harness.compare.repeats import Table
 
 
 @dataclass

@@ -9,7 +9,8 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from harness.compare import repeats
-from harness.compare.repeats import Repeats, Table
+from harness.compare.pooling import Repeats
+from harness.compare.repeats import Table
 from harness.report.finding import finding
 from harness.results import words
 from harness.results.facts import ErrorKind
@@ -117,7 +118,7 @@ def _cost_rows(found: Figures) -> Iterator[tuple[str, str]]:
 def _show_table(out: Console, table: Table) -> None:
     _show_setting(out, table.title, table.groups[0].first)
     columns = {
-        "strategy": lambda group: group.label + " *" * group.unbeaten,
+        "strategy": lambda group: f"{group.label} *" if group.unbeaten else group.label,
         "runs": lambda group: str(len(group.valid_runs)),
         "stale": lambda group: percent(group.typical("stale.rate")),
         "95% interval": lambda group: words.interval(group.interval("stale.rate")),
