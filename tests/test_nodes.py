@@ -7,7 +7,9 @@ import pytest
 from support import bench, write_files
 
 from harness.catalog import plan
-from harness.seam.tasks import Tasks, owner
+from harness.catalog.modules import Modules, running
+from harness.catalog.tree import Tree
+from harness.seam.tasks import Tasks
 
 STORE = """
     import importlib, pickle
@@ -38,7 +40,8 @@ def two_nodes(tmp_path, monkeypatch):
     files = {"__init__.py": "", "store.py": STORE, "lazy.py": "ENTRIES = {}", "by_name.py": "ENTRIES = {}"}
     write_files(tmp_path / "site-packages/kit", files)
     monkeypatch.syspath_prepend(tmp_path / "site-packages")
-    imports = "import builtins, cashews, numpy, redis\nfrom kit import store\nLOCAL = {}\nbuiltins.MINE = {}\n"
+    imports = "import builtins, cashews, numpy, redis, six.moves.urllib.parse\nfrom kit import store\n"
+    imports += "LOCAL = {}\nbuiltins.MINE = {}\n"
     write_files(tmp_path, {"mine.py": imports + NO_CACHE})
     spec = plan.make([str(tmp_path / "mine.py")], ["quiet"]).runs[0].spec
     return [(modules, modules.run_file(spec.path, spec.source)) for modules in (spec.import_anew(), spec.import_anew())]
@@ -46,7 +49,16 @@ def two_nodes(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "place",
-    ["LOCAL", "MINE", "NoCache", "store.Holder.entries", "store.lazily()", "store.by_name()", "cashews.cache"],
+    [
+        "LOCAL",
+        "MINE",
+        "NoCache",
+        "store.Holder.entries",
+        "store.lazily()",
+        "store.by_name()",
+        "cashews.cache",
+        "six.moves",
+    ],
 )
 def test_each_node_has_its_own(two_nodes, place):
     def look(modules, module):
@@ -78,7 +90,9 @@ def test_only_errors_that_nobody_collects_are_shown():
 
     async def main():
         shown = []
-        owner.set(tasks := Tasks(shown.append))
+        tasks, modules = Tasks(shown.append), Modules(Tree())
+        modules.start_task = tasks.start
+        running.set(modules)
         kept = asyncio.create_task(fail("forgotten"))
         await asyncio.gather(fail("handled"), return_exceptions=True)
         tasks.report_errors()
@@ -109,6 +123,18 @@ IN_MEMORY = """
             await change.commit()
             LOCAL.pop(change.key, None)
 """
+NEAR_TIER_IN_A_STANDARD_MODULE = """
+    import logging
+    from strategies.delete_after import DeleteAfter
+
+    NEAR = vars(logging).setdefault("near", {})
+
+    class Mine(DeleteAfter):
+        async def read(self, query):
+            if hit := NEAR.get(query.key) or await self.cache.get(query.key):
+                NEAR[query.key] = hit
+            return hit or await super().read(query)
+"""
 UNAWAITED = """
     import asyncio, sys
     from harness import Strategy
@@ -117,6 +143,9 @@ UNAWAITED = """
         async def write(self, change):
             await change.commit()
             asyncio.create_task(self.drop(change.key))
+            if change.key.endswith(":4"):
+                asyncio.gather(self.cache.incr(change.key, "no number"))
+                asyncio.get_running_loop().call_soon(lambda: 1 / 0)
 
         async def drop(self, key):
             await asyncio.sleep(0.2)
@@ -151,13 +180,14 @@ class TestUnderLoad:
         summary = result["unawaited"]
         assert summary["memory"]["pending_timers"] > 5
         assert summary["faults"][0]["hit"]["timers"] > 2
-        assert summary["faults"][0]["firings"][0]["stale_reads"] == summary["stale"]["causes"]["invalidation_lost"] > 0
+        assert summary["stale"]["causes"]["invalidation_lost"] >= summary["faults"][0]["firings"][0]["stale_reads"] > 0
         assert summary["serial"]["write"]["commands"] == 1
-        assert "sys.exit(0) was called" in result.output
+        assert summary["ops"]["errors"] == summary["faults"][0]["hit"].get("operations", 0)
+        for message in ("sys.exit(0) was called", "ResponseError", "ZeroDivisionError"):
+            assert message in result.output
 
     def test_memory_that_cannot_be_kept_apart_makes_the_run_invalid(self, tmp_path):
-        hidden = "import logging; LOCAL = vars(logging).setdefault('hidden', {})"
-        write_files(tmp_path, {"hidden.py": IN_MEMORY.format(hidden)})
+        write_files(tmp_path, {"hidden.py": NEAR_TIER_IN_A_STANDARD_MODULE})
         result = bench(tmp_path, [tmp_path / "hidden.py"], {"duration": "300ms"}, valid=False)
         assert (result.code, result["hidden"]["promises"][0]["status"]) == (3, "unproven")
         assert "the nodes share" in result.output

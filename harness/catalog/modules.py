@@ -11,19 +11,20 @@ import contextlib
 import copy
 import linecache
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec, resolve_name
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 from zlib import crc32
 
 import strategies
+from harness.catalog.environment import keeping_apart
 from harness.catalog.sources import Sources
-from harness.catalog.tree import Tree, is_installed
+from harness.catalog.tree import Tree, is_installed, package_around
 from harness.results.code import digest
 
 SHIPPED = Path(strategies.__file__).parent
@@ -40,19 +41,26 @@ running: ContextVar[Modules | None] = ContextVar("running", default=None)
 
 
 class Modules:
-    def __init__(self, tree: Tree, sources: Sources | None = None) -> None:
+    def __init__(self, tree: Tree, sources: Sources | None = None, is_guest: bool = False) -> None:
+        """A guest is in a process that also serves other strategies."""
         _install_hooks()
         self.tree, self.sources = tree, sources or Sources(tree)
         self.loaded: dict[str, Any] = {}
+        self.start_task: Callable[..., Any] | None = None  # its node's, so that tasks of its code belong to that node
+        self._environment: dict[str, str] | None = {} if is_guest else None
+        self._finders: list[Any] = []  # that its modules have installed, as six does
         self._files: set[str] = set()  # of the strategies themselves
         self._builtins = ModuleType("builtins")
         vars(self._builtins).update(vars(builtins), __import__=self._import, __modules__=self)
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        """For code that does not wait. The current folder is the whole process's."""
-        here = self.tree.own(Path.cwd()) if self.tree.other_root else None
-        with _running(self), contextlib.chdir(here) if here else contextlib.nullcontext():
+        """For code that does not wait. The current folder and the environment are the whole process's."""
+        with running_on(self), contextlib.ExitStack() as stack:
+            if self.tree.other_root:
+                stack.enter_context(contextlib.chdir(self.tree.own(Path.cwd())))
+            if self._environment is not None:
+                stack.enter_context(keeping_apart(self._environment))
             yield
 
     def run_file(self, path: str, source: str) -> ModuleType:
@@ -60,7 +68,7 @@ class Modules:
         name = f"strategy_{crc32(path.encode()):08x}"
         if name not in self.loaded:
             module = ModuleType(name)
-            module.__file__ = path
+            module.__file__, module.__package__ = path, package_around(Path(path))[1]
             self._files.add(path)
             self.sources.note_module(Path(path).name, path, digest(source.encode()))
             linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
@@ -74,18 +82,21 @@ class Modules:
         parent_name, _, child = name.rpartition(".")
         parent = self.load(parent_name) if parent_name else None
         if name not in self.loaded:  # a package may import its children
-            with _running(self):
+            with running_on(self):
                 self._load(name, getattr(parent, "__path__", []) if parent else None)
             if parent:
                 setattr(parent, child, self.loaded[name])
         return self.loaded[name]
 
     def find(self, name: str, package_path: Sequence[str] | None) -> ModuleSpec | None:
-        finders = [each for each in sys.meta_path if each not in (_Hook, PathFinder)]
-        if name == "strategies":  # ours, with the strategy's neighbours if its folder has that name too
+        finders = [each for each in (*sys.meta_path, *self._finders) if each not in (_Hook, PathFinder)]
+        if name == "strategies":  # ours, joined with the project's folders of that name
             spec = self.tree.find(name, [str(SHIPPED.parent)], ())
-            if spec and spec.submodule_search_locations and Path(self.tree.folders[0]).name == name:
-                spec.submodule_search_locations.insert(0, str(self.tree.own(self.tree.folders[0])))
+            if spec and spec.submodule_search_locations:
+                folders = [self.tree.own(folder) for folder in self.tree.folders]
+                neighbours = [str(folder) for folder in folders[:1] if folder.name == name]
+                theirs = [str(folder / name) for folder in folders]
+                spec.submodule_search_locations = [*neighbours, *spec.submodule_search_locations, *theirs]
             return spec
         spec = self.tree.find(name, package_path, finders)
         if spec and spec.origin in self._files and package_path is None:  # it may be named after its library
@@ -108,9 +119,11 @@ class Modules:
             return
         code = None
         if isinstance(spec.loader, SourceFileLoader):
-            with _running(None):
+            with running_on(None):
                 code, content_digest = _read(spec.loader.path, Path(spec.loader.path).stat().st_mtime_ns)
             self.sources.note_module(name, spec.loader.path, content_digest)
+        elif type(sys.modules.get(name)) is _StandIn:
+            del sys.modules[name]  # a loader of another kind may look there first
         self._execute(name, module_from_spec(spec), code)
 
     def _execute(self, name: str, module: Any, code: CodeType | None) -> None:
@@ -129,17 +142,20 @@ class Modules:
             if _fallbacks[name] is module:
                 del sys.modules[name]
             raise
+        for finder in [each for each in sys.meta_path if type(each).__module__ == name]:
+            sys.meta_path.remove(finder)
+            self._finders.append(finder)
         if sys.modules.get(name, stand_in) is not stand_in:  # it put another object in its own place
             self.loaded[name] = _behind(sys.modules[name])
         sys.modules[name] = stand_in
 
     def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         if level:
-            name = resolve_name("." * level + name, globals.get("__package__"))
+            name = resolve_name("." * level + name, globals.get("__package__") or "")
         if name == "builtins":
             return self._builtins
         if self.is_common(name):
-            with _running(None):
+            with running_on(None):
                 return builtins.__import__(name, None, None, fromlist)
         module = self.load(name)
         if not fromlist:
@@ -151,8 +167,12 @@ class Modules:
         return module
 
 
+def is_a_nodes(frame: FrameType) -> bool:
+    return "__modules__" in frame.f_builtins
+
+
 @contextlib.contextmanager
-def _running(modules: Modules | None) -> Iterator[None]:
+def running_on(modules: Modules | None) -> Iterator[None]:
     token = running.set(modules)
     try:
         yield
@@ -238,7 +258,7 @@ class _Hook:
 
 def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open" and (modules := running.get()) and isinstance(arguments[0], str | Path):
-        with _running(None):
+        with running_on(None):
             modules.sources.note_opened(str(arguments[0]), arguments[2])
 
 

@@ -132,7 +132,7 @@ def _describing(spec: Spec) -> Modules:
     """The copy that the command itself asks for options and promises."""
     key = spec.path, spec.source, spec.tree
     if key not in _described:
-        _described[key] = Modules(spec.tree)
+        _described[key] = Modules(spec.tree, is_guest=True)
     return _described[key]
 
 

@@ -3,8 +3,9 @@
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import spec_from_file_location
 from pathlib import Path
 from typing import Self
 
@@ -14,22 +15,30 @@ def is_installed(path: str | Path) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts)
 
 
+def package_around(file: Path) -> tuple[Path, str]:
+    """The folder above a file's outermost package, and the name of the package that the file is in."""
+    above = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
+    return above, ".".join(file.parent.relative_to(above).parts)
+
+
 @dataclass(frozen=True)
 class Tree:
     folders: tuple[str, ...] = ()  # the strategy's own, then those where its project keeps packages
     # When two revisions are compared: the root of this one, and of the one that it must not see.
     root: str = ""
     other_root: str = ""
+    # Modules that were installed from this repository, each with its file there, or "" if that is not known.
+    installed: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def around(cls, strategy: Path) -> Self:
         parents = list(strategy.resolve().parents)
         depth = next((depth for depth, folder in enumerate(parents) if (folder / ".git").exists()), 0)
-        return cls().including([*parents[: depth + 1], Path.cwd()])
+        return cls().including([*parents[: depth + 1], package_around(strategy.resolve())[0], Path.cwd()])
 
     def including(self, projects: Sequence[Path]) -> Self:
         folders = [str(folder) for project in projects for folder in (project, project / "src")]
-        return type(self)(tuple(dict.fromkeys([*self.folders, *folders])), self.root, self.other_root)
+        return replace(self, folders=tuple(dict.fromkeys([*self.folders, *folders])))
 
     def is_foreign(self, path: str | Path) -> bool:
         """Whether this is a file of the other revision."""
@@ -55,16 +64,23 @@ class Tree:
         if package_path is None:
             package_path = [*self.folders, *sys.path] if self.other_root else [*sys.path, *self.folders]
         found = _on_path(name, [str(self.own(each)) for each in package_path] if self.other_root else package_path)
+        if found and name in dict(self.installed) and is_installed(found.origin or ""):
+            if not (file := dict(self.installed)[name]):
+                raise ImportError(f"{name} is installed from this repository; install it with `pip install -e`")
+            return _from_file(name, self.own(file))
         if found and found.origin:
             return found
         for finder in finders:  # editable installs, among others
             spec = finder.find_spec(name, package_path if "." in name else None)  # type: ignore[attr-defined]
             if spec and spec.origin and self.is_foreign(spec.origin):
-                file = self.own(spec.origin)
-                return _on_path(name, [str(file.parents[1] if spec.submodule_search_locations else file.parent)])
+                return _from_file(name, self.own(spec.origin))
             if spec:
                 return spec
         return found
+
+
+def _from_file(name: str, file: Path) -> ModuleSpec | None:
+    return spec_from_file_location(name, file) if file.exists() else None
 
 
 def _on_path(name: str, folders: Sequence[str]) -> ModuleSpec | None:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from harness.base import interrupts
 from harness.base.errors import BadInput, Failure, Interrupted
+from harness.catalog.environment import keeping_apart
 from harness.catalog.plan import Run
 from harness.report.progress import Progress
 from harness.results import code, machine
@@ -117,7 +118,7 @@ def _one_run(shared: Shared, run: Run, folder: Path, more_runs: bool) -> Summary
     from harness.load.run import Execution
 
     facts = _identity(run)
-    with _writing_in(folder):
+    with _writing_in(folder), keeping_apart({}):  # the sampler imports the strategy into this process
         folder.mkdir()
         folders.write_config(folder, run.workload)
         folders.write_json(

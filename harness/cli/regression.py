@@ -1,10 +1,13 @@
 """`stalebench regress`: a git revision's strategies against the working tree's, in turns on the same servers."""
 
+import json
 import os
 import subprocess
 import tempfile
 from dataclasses import dataclass, replace
+from importlib.metadata import distributions
 from pathlib import Path
+from urllib.parse import unquote
 
 from harness.base.errors import BadInput, Exit
 from harness.catalog import plan, specs
@@ -35,10 +38,11 @@ def regress(request: Request, out: Path | None, choice: ServerChoice, exports: o
         old_root = Path(temporary).resolve() / root.name
         _check_out(root, commit, old_root)
         (old_root / Path.cwd().relative_to(root)).mkdir(parents=True, exist_ok=True)
-        projects = _projects(root)
+        projects, installed = _projects(root), _installed_from(root)
 
         def tree_of(strategy: Path) -> Tree:
-            return replace(Tree.around(strategy).including(projects), root=str(root), other_root=str(old_root))
+            tree = Tree.around(strategy).including(projects)
+            return replace(tree, root=str(root), other_root=str(old_root), installed=installed)
 
         planned = plan.make(request.strategies, request.configs, request.sets, (), request.repeats, tree_of)
         for name, missing in planned.skipped.items():
@@ -94,9 +98,23 @@ def _check_out(repository: Path, commit: str, target: Path) -> None:
 
 
 def _projects(root: Path) -> list[Path]:
-    """Folders of the repository that can be installed. A copy of one in the environment is of one revision only."""
+    """Folders of the repository that can be installed."""
     names = _git(root, "ls-files", "-z", ":(glob)**/pyproject.toml", ":(glob)**/setup.py").split("\0")
     return [root, *((root / name).parent for name in names if name)]
+
+
+def _installed_from(root: Path) -> tuple[tuple[str, str], ...]:
+    """Copies of the repository's modules in the environment. Each is of one revision, so neither side may use it."""
+    tracked = sorted(_git(root, "ls-files", "-z", "*.py").split("\0"), key=len)
+    found = {}
+    for distribution in distributions():
+        url = json.loads(distribution.read_text("direct_url.json") or "{}").get("url", "")
+        if url.startswith("file://") and Path(unquote(url.removeprefix("file://"))).resolve().is_relative_to(root):
+            for file in distribution.files or ():
+                if file.suffix == ".py" and file.parts[1:] in ((), ("__init__.py",)):
+                    sources = [name for name in tracked if f"/{name}".endswith(f"/{file}")]
+                    found[file.parts[0].removesuffix(".py")] = str(root / sources[0]) if sources else ""
+    return tuple(found.items())
 
 
 def _git(folder: Path, *arguments: str, env: dict[str, str] | None = None) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 from harness.base.errors import BadInput
 from harness.results import columns
 from harness.results.folder import CALLS, CONFIG, HISTORY, SUMMARY, read_facts, read_summary
-from harness.results.records import CALL_FIELDS
+from harness.results.records import CALL_FIELDS, EVICT
 from harness.results.spool import is_measured
 from harness.results.summary import Summary
 from harness.verify import history, summary
@@ -24,4 +24,6 @@ def verify(folder: Path) -> Summary:
     if (operations.measured != is_measured(operations.due_ns, facts.config)).any():
         raise BadInput(f"{folder}: the history does not fit the warm-up and duration in {CONFIG}")
     calls = pd.DataFrame(columns.read(folder / CALLS, list(CALL_FIELDS), facts.history_format), copy=False)
+    if facts.observed.calls not in (None, made := int((calls.call != EVICT).sum())):
+        raise BadInput(f"{folder / CALLS} is damaged: it has {made:,} calls, and the run made {facts.observed.calls:,}")
     return summary.summarise(facts, operations, calls)

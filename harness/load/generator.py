@@ -135,6 +135,7 @@ class Generator:
         drained, heard_all = self._is_drained(began), not consumer or consumer.heard_all_since(began)
         if consumer:
             consumer.stop_delivering()
+        gc.collect()  # a dropped future tells of its error only then
         for node in self._running:
             node.tasks.report_errors()
         self._hand_in()

@@ -10,7 +10,6 @@ from harness.base.units import nanoseconds
 from harness.catalog.modules import Modules
 from harness.catalog.specs import Spec
 from harness.load.policy import CallPolicy
-from harness.model.kinds import NONE
 from harness.model.layout import Layout, subject_of
 from harness.results.records import LOAD, LOST_TIMER
 from harness.seam.node import Connections, Job, Node
@@ -45,6 +44,7 @@ class LoadNode(Node):
 
     async def die(self) -> None:
         self._policy.die()
+        self._died_ns = monotonic_ns()
         self.tasks.end()
         await asyncio.sleep(0)  # the cancellations land before the connections go
         await self.connections.close()
@@ -79,9 +79,12 @@ class LoadNode(Node):
         self._recorder.error("background work", error)
 
     def _note_lost(self, reason: Origin) -> None:
+        """A timer of the event loop's shows only when it falls due, and was lost at the crash all the same."""
         if self._policy.dead and isinstance(reason, Write):
             for group in reason.groups:
-                self._recorder.call(LOST_TIMER, reason, self.number, subject_of(group.key), monotonic_ns(), NONE)
+                self._recorder.call(
+                    LOST_TIMER, reason, self.number, subject_of(group.key), self._died_ns, done_ns=self._died_ns
+                )
 
     async def _poll(self, interval: timedelta) -> None:
         await self.sleep(interval * self.random.random())  # nodes do not start in step

@@ -143,6 +143,7 @@ class Execution:
             serial=serial,
             clock_doubt_ns=sum(doubts[-2:]) if len(doubts) > 1 else 0,
             operations=self._spool.operations,
+            calls=self._spool.calls,
         )
 
     def _salvage(self, failure: Failure) -> None:

@@ -7,6 +7,7 @@ from time import monotonic_ns
 from typing import Any
 
 from harness.base.units import nanoseconds
+from harness.catalog.modules import running
 from harness.load.clock import Clock
 from harness.load.fleet import Fleet
 from harness.load.node import LoadNode
@@ -15,7 +16,6 @@ from harness.model import tables
 from harness.model.kinds import EXTERNAL_WRITE, OPS, READ, READS
 from harness.results.records import CRASHED, DAMAGED, OK, TIMEOUT, UNSETTLED, pack_never_started
 from harness.seam.operations import Operation, Read, Write
-from harness.seam.tasks import owner
 from harness.servers import postgres
 from harness.workload.arrivals import Arrivals
 from harness.workload.schema import Workload
@@ -125,11 +125,12 @@ class Users:
             self._recorder.error(OPS[operation.kind], operation.error)
         operation.error = None  # its traceback would keep all frames alive
         if user.interrupted:
-            operation.outcome, user.interrupted = user.interrupted, OK
+            operation.cut_off(user.interrupted)
+            user.interrupted = OK
             while user.task.uncancel():
                 pass
         if isinstance(operation, Write) and operation.in_doubt:
-            owner.set(None)  # settling must outlive the node
+            running.set(None)  # settling must outlive the node
             task = asyncio.create_task(self._settle(operation, due, lag))
             self.settling.add(task)
             task.add_done_callback(self.settling.discard)
@@ -144,7 +145,8 @@ class Users:
                 while await pool.run("fetch", postgres.END_BACKEND, change.in_doubt):
                     await asyncio.sleep(0.001)
                 if row := await pool.run("fetchrow", tables.FIND_WRITE, change.write_id):
-                    change.versions, change.commit_ns = tuple(row), monotonic_ns()
+                    change.versions = tuple(row)
+                    change.note_commit()
         except postgres.LOST_CONNECTION:
             change.outcome = UNSETTLED
         self._recorder.operations += change.record(due, lag)

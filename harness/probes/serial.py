@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -22,6 +23,8 @@ from harness.workload.schema import Workload
 _SECONDS_FOR_ALL = 8
 _SECONDS_FOR_TASKS = 1.2  # that an operation leaves behind
 _UNSEEN = Calls(commands=None, queries=None)
+_READS_TO_PROMOTE = 10  # a near tier may take only entries that have been hit a few times
+_write_ids = itertools.count(1)
 Performed = TypeVar("Performed", bound=Operation)
 
 
@@ -58,7 +61,7 @@ class _CountingNode(Node):
         return await self._perform(Read(self, product, 0, {}))
 
     async def write(self, product: int) -> None:
-        change = await self._perform(Write(self, product, product + 1, 1, {}))
+        change = await self._perform(Write(self, product, next(_write_ids), 1, {}))
         if self.strategy.feed():
             await self.strategy.on_changes([event_for(self.layout, change.row)])
 
@@ -103,7 +106,7 @@ class _Replay:
 
     def __init__(self, spec: Spec, workload: Workload, name: str, addresses: Addresses, redis: Any) -> None:
         self._spec, self._addresses, self._redis = spec, replace(addresses, replica=""), redis
-        self._workload = workload.model_copy(update={"keys": 3, "categories": 1, "ttl": timedelta(minutes=1)})
+        self._workload = workload.model_copy(update={"keys": 4, "categories": 1, "ttl": timedelta(minutes=1)})
         self._layout = Layout(f"{name}_serial", self._workload)
         self.figures = SerialFacts(
             miss=_UNSEEN,
@@ -119,10 +122,11 @@ class _Replay:
         connection = await postgres.connect(self._addresses.postgres, self._layout.name)
         await postgres.create_schema(connection, self._layout)
         await connection.close()
-        self.figures.shares_memory = await self._shares_memory()
+        self.figures.shares_memory = await self._shares_memory(product=3)
         async with self._node() as node:
             await self._costs(node, product=0)  # loads the strategy's scripts into Redis
             self.figures = await self._costs(node, product=1)
+            self.figures.entry_expires = await self._entry_expires(node, product=1)
             self.figures.late_fill_sticks = await _late_fill_sticks(node, product=2)
 
     @contextlib.asynccontextmanager
@@ -139,21 +143,38 @@ class _Replay:
             node.tasks.end()
             await connections.close()
 
-    async def _shares_memory(self) -> bool | None:
+    async def _shares_memory(self, product: int) -> bool | None:
         """Once a node that read a product is gone, and Redis is as before, a new node has to ask the database."""
         async with self._node(is_first=True) as node:
             own = await keyspace.scan(self._redis, f"*{self._layout.name}*")
             before = {key: await self._redis.dump(key) for key in own}
-            await node.complete(lambda: node.read(0))
+            await node.read(product)
+            await node.write(product)
+            for _ in range(_READS_TO_PROMOTE):
+                await node.read(product)
+            await node.complete(lambda: node.read(product))
         await keyspace.remove(self._redis, self._addresses.keys_of_run(self._layout.name))
         for key, content in before.items():
             if content:
                 await self._redis.restore(key, 0, content, replace=True)
         async with self._node() as node:
-            await node.complete(lambda: node.read(0))
+            await node.complete(lambda: node.read(product))
         if node.queries:
             return False
         return None if node.left_seam and not self._addresses.private else True  # its keys may lie beyond our reach
+
+    async def _entry_expires(self, node: _CountingNode, product: int) -> bool | None:
+        await node.complete(lambda: node.read(product))
+        keys = await keyspace.scan(self._redis, node.layout.pattern_for(product))
+        sizes = {key: await self._redis.memory_usage(key, samples=0) or 0 for key in keys}
+        entries = [key for key, size in sizes.items() if size == max(sizes.values())]
+        ttl_ms = self._workload.ttl // timedelta(milliseconds=1)
+        for key in entries:
+            if not 0 < await self._redis.pttl(key) <= ttl_ms:
+                return False
+            await self._redis.pexpire(key, ttl_ms // 10)
+        await node.complete(lambda: node.read(product))
+        return all([0 < await self._redis.pttl(key) <= ttl_ms // 10 for key in entries]) if entries else None
 
     async def _costs(self, node: _CountingNode, product: int) -> SerialFacts:
         miss, hit = [await node.count(lambda: node.read(product)) for _ in range(2)]
@@ -192,5 +213,5 @@ async def _late_fill_sticks(node: _CountingNode, product: int) -> int | None:
     if not await node.complete(race):
         return None
     await node.run_jobs()
-    stamp = (await node.read(product)).stamp
-    return int(stamp[1] == FIRST_VERSION) if stamp else None
+    version = (await node.read(product)).version_returned
+    return int(version == FIRST_VERSION) if version else None

@@ -6,6 +6,7 @@ from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness.catalog.modules import running
 from harness.seam.node import Node
 from harness.seam.wire import Command
 
@@ -51,7 +52,7 @@ class Actor:
     def begin(self, node: Node, work: Any) -> None:
         context = copy_context()
         context.run(acting.set, self)
-        context.run(node.enter)
+        context.run(running.set, node.modules)
         self.task = node.tasks.start(work, context=context)
 
 

@@ -37,7 +37,7 @@ def ending(operation: Operation) -> str:
         return "raises"
     if not isinstance(operation, Read):
         return "returns"
-    return f"returns v{operation.stamp[1]}" if operation.stamp else "returns a wrong value"
+    return f"returns v{operation.version_returned}" if operation.version_returned else "returns a wrong value"
 
 
 def key_name(key: object) -> str:

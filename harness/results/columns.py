@@ -35,5 +35,7 @@ def _column(name: str, column: pa.ChunkedArray) -> Column:
         known = pa.array(CODES[name])
         codes = [pc.index_in(chunk.dictionary, known).cast(pa.int8()).take(chunk.indices) for chunk in column.chunks]
         column = pa.chunked_array(codes, pa.int8())
+    if pa.types.is_floating(column.type):  # as pandas saves whole numbers beside nulls
+        column = column.cast(pa.int64())
     parts = [(chunk.fill_null(NONE) if chunk.null_count else chunk).to_numpy(False) for chunk in column.chunks]
     return np.concatenate(parts) if parts else column.to_numpy()

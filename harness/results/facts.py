@@ -97,6 +97,7 @@ class Observed(Record):
     serial: SerialFacts | None
     clock_doubt_ns: int
     operations: int
+    calls: int | None
 
     @property
     def own_connection(self) -> bool:

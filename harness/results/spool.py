@@ -33,13 +33,14 @@ _NULLABLE = {*versioned.COLUMNS, "write_id", "start_ns", "commit_ns", "lag_ns", 
 class Spool:
     def __init__(self, folder: Path, workload: Workload) -> None:
         self._folder, self._workload = folder, workload
-        self.operations = 0
+        self.operations = self.calls = 0
 
     def add(self, worker: int, batch: records.Batch) -> None:
         for kind, rows in zip(batch._fields, batch, strict=True):
             with self._path(kind, worker).open("ab") as file:
                 file.write(rows)
         self.operations += len(batch.operations) // OPERATION_ROW.itemsize
+        self.calls += len(batch.calls) // CALL_ROW.itemsize
 
     def finish(self, shifts: Sequence[int], evictions: Sequence[tuple[int, bytes]], start_ns: int) -> None:
         """`shifts` is the start of the run on each worker's clock, and `start_ns` on the master's."""

@@ -32,9 +32,7 @@ KEYS_1 = (
 def summary(content: Content) -> Content:
     if content["format"] == 1:
         _summary_1_to_2(content)
-    for name in KEYS_1:  # a default must not stand in for a setting that the run had
-        if name not in content["settings"] and name not in ("seed", "strategies", "thresholds"):
-            raise KeyError(f"settings.{name}")
+    _require_keys(content["settings"] | dict.fromkeys(("seed", "strategies", "thresholds")), "settings")
     content["stale"]["causes"] = dict.fromkeys(CAUSES, 0) | content["stale"]["causes"]  # a newer one was `unknown`
     return content | {"format": FORMAT}
 
@@ -45,6 +43,7 @@ def facts(content: Content, workload_1: Callable[[], Content]) -> Content:
         observed = _observed_1_to_2(content) if content["complete"] else None
         content |= {"history_format": 1, "config": workload_1(), "observed": observed}
         content |= {"code_files": {}, "feed_sees_external_writes": None}
+    _require_keys(content["config"], "config")
     return content | {"format": FORMAT}
 
 
@@ -53,13 +52,20 @@ def has_column(history_format: int, name: str) -> bool:
     return history_format > 1 or name in _COLUMNS_1
 
 
+def _require_keys(workload: Content, place: str) -> None:
+    """A default must not stand in for a setting that the run had."""
+    for name in KEYS_1:
+        if name not in workload:
+            raise KeyError(f"{place}.{name}")
+
+
 def _observed_1_to_2(content: Content) -> Content:
     for worker in content["workers"]:
         worker |= {"feed_heard_all": worker["drained"], "code_files": {}, "foreign_files": []}
     if content["serial"]:
         _serial_1_to_2(content["serial"])
         content["serial"] |= {"shares_memory": None, "entry_expires": None}
-    return dict(content)
+    return content | {"calls": None}
 
 
 def _summary_1_to_2(content: Content) -> None:

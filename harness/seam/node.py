@@ -2,15 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager
 from datetime import timedelta
 from random import Random
 from typing import Any
 
 from redis.exceptions import ConnectionError
 
-from harness.catalog.modules import Modules, running
+from harness.catalog.modules import Modules, running_on
 from harness.catalog.specs import Spec
 from harness.model.kinds import NONE
 from harness.model.layout import Layout
@@ -18,7 +18,7 @@ from harness.seam.cache import Cache
 from harness.seam.guard import Call, Guard
 from harness.seam.origin import Origin
 from harness.seam.pool import Pool
-from harness.seam.tasks import Tasks, owner
+from harness.seam.tasks import Tasks
 from harness.seam.wire import Command, Wire
 from harness.servers.addresses import Addresses
 from harness.workload.schema import Workload
@@ -69,26 +69,16 @@ class Node:
         self.wire, self.primary, self.replica = connections.wire, connections.primary, connections.replica
         self.random = Random(seed)
         self.tasks = Tasks(self.background_failed)
+        self.modules.start_task = self.tasks.start
         self.left_seam = False
         self.cache = Cache(self.wire, self.call_cache, self.leave_seam, connections.guard(layout.name, self.call_cache))
         self.db = _Sql(self)
         with self.entered():
             self.strategy = spec.build(workload, self.modules, self)
 
-    def enter(self) -> None:
-        """The current task runs this node's code from here on, and what it starts belongs to the node."""
-        running.set(self.modules)
-        owner.set(self.tasks)
-
-    @contextmanager
-    def entered(self) -> Iterator[None]:
-        modules, tasks = running.get(), owner.get()
-        self.enter()
-        try:
-            yield
-        finally:
-            running.set(modules)
-            owner.set(tasks)
+    def entered(self) -> AbstractContextManager[None]:
+        """Inside, this node's code runs, and what it starts belongs to the node."""
+        return running_on(self.modules)
 
     def call_cache(self, commands: Sequence[Command], connection: Any = None) -> Awaitable[list[Any]]:
         return self.wire.send(commands, connection)

@@ -6,6 +6,7 @@ from typing import Any
 
 import asyncpg
 
+from harness.catalog.modules import running
 from harness.model import tables, values
 from harness.model.kinds import EXTERNAL_WRITE, NONE, READ, WRITE
 from harness.results.records import DAMAGED, ERROR, FAULT, OK, PRIMARY, READER, REPLICA, WRITER, pack_operation
@@ -31,12 +32,13 @@ class Operation(Origin):
     outcome = OK
     error: BaseException | None = None
     start_ns = commit_ns = end_ns = NONE
+    recorded = _NOTHING  # the versions that it observed or committed, and the write that made them
 
     async def perform(self, start_ns: int) -> None:
         """It does not raise, not even if it is cancelled: the outcome and the error say what happened."""
         node, self.start_ns = self.node, start_ns
         origin.set(self)
-        node.enter()
+        running.set(node.modules)
         try:
             result = await self._begin()
             self.end_ns = node.now_ns()
@@ -50,10 +52,17 @@ class Operation(Origin):
 
     def record(self, due_ns: int = NONE, lag_ns: int = NONE, end_ns: int = NONE) -> bytes:
         """Its row in the history. A write ends no earlier than its commit was confirmed."""
+        version, other_version, write_id = self.recorded
+        if self.end_ns > end_ns:
+            end_ns = self.end_ns if self.end_ns > self.commit_ns else self.commit_ns
         return pack_operation(
-            self.kind, self.outcome, self.source, self.node.number, self.user, self.item, *self._versions_and_write(),
-            due_ns, self.start_ns, self.commit_ns, max(self.end_ns, self.commit_ns, end_ns), lag_ns,
+            self.kind, self.outcome, self.source, self.node.number, self.user, self.item, version, other_version,
+            write_id, due_ns, self.start_ns, self.commit_ns, end_ns, lag_ns,
         )  # fmt: skip
+
+    def cut_off(self, outcome: int) -> None:
+        """It timed out, or its node died. Then whatever it went on to return reached nobody."""
+        self.outcome = outcome
 
     def _begin(self) -> Awaitable[Any]:
         raise NotImplementedError
@@ -61,13 +70,9 @@ class Operation(Origin):
     def _accept(self, result: Any) -> None:
         raise NotImplementedError
 
-    def _versions_and_write(self) -> tuple[int, int, int]:
-        raise NotImplementedError
-
 
 class Read(Query, Operation):
     actor = READER
-    stamp: values.Stamp | None = None  # of the value that it returned, if that is intact and this key's
 
     def __init__(self, node: Node, item: int, user: int, session: dict[str, Any], kind: int = READ) -> None:
         self.node, self.item, self.user, self.session, self.kind = node, item, user, session, kind
@@ -101,12 +106,17 @@ class Read(Query, Operation):
             raise TypeError(f"read() must return bytes, and returned {type(result).__name__}")
         stamp = values.decode(result)
         if stamp and stamp[0] == self.item:
-            self.stamp = stamp
+            self.recorded = stamp[1], NONE, stamp[2]
         else:
             self.outcome = DAMAGED
 
-    def _versions_and_write(self) -> tuple[int, int, int]:
-        return (self.stamp[1], NONE, self.stamp[2]) if self.stamp and self.outcome == OK else _NOTHING
+    @property
+    def version_returned(self) -> int | None:
+        """None unless it returned an intact value of its key."""
+        return None if self.recorded is _NOTHING else self.recorded[0]
+
+    def cut_off(self, outcome: int) -> None:
+        self.outcome, self.recorded = outcome, _NOTHING
 
 
 class Write(Change, Operation):
@@ -118,7 +128,7 @@ class Write(Change, Operation):
         self, node: Node, product: int, write_id: int, user: int, session: dict[str, Any], kind: int = WRITE
     ) -> None:
         self.node, self.item, self.user, self.session, self.kind = node, product, user, session, kind
-        self.write_id = write_id
+        self.write_id, self.recorded = write_id, (NONE, NONE, write_id)
         self.keys, self.groups = node.layout.outdated(product)
         self.key = self.keys[0]
         self.versions = NONE, NONE  # one for each group
@@ -148,10 +158,6 @@ class Write(Change, Operation):
         if not self.has_committed:
             raise RuntimeError("write() returned without committing")
 
-    def _versions_and_write(self) -> tuple[int, int, int]:
-        versions = tables.raised(self.node.layout, self.versions) if self.has_committed else (NONE, NONE)
-        return *versions, self.write_id
-
     async def _update_and_commit(self) -> None:
         pool = self.node.primary
         connection = await pool.acquire()
@@ -162,7 +168,7 @@ class Write(Change, Operation):
             pool.release_after(error, connection)
             self._raise_if_aborted(error)
             raise
-        self._committed()
+        self.note_commit()
         pool.release(connection)
 
     @asynccontextmanager
@@ -182,7 +188,7 @@ class Write(Change, Operation):
             self.holds_lock = False
             node.primary.release(held.pop())
             if status == COMMIT:
-                self._committed()
+                self.note_commit()
             elif statement == COMMIT:
                 self.in_doubt = None
                 raise RolledBack("a statement failed inside the transaction, so COMMIT rolled it back")
@@ -225,8 +231,9 @@ class Write(Change, Operation):
             self.in_doubt = None  # so the strategy may try again
             raise RolledBack(f"{type(error).__name__}: {error}") from error
 
-    def _committed(self) -> None:
+    def note_commit(self) -> None:
         self.commit_ns, self.in_doubt = self.node.now_ns(), None
+        self.recorded = *tables.raised(self.node.layout, self.versions), self.write_id
 
 
 class _Transaction:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import traceback
 from collections.abc import Callable, Coroutine
-from contextvars import Context, ContextVar
+from contextvars import Context
 from typing import Any
 
+from harness.catalog.modules import is_a_nodes, running
 from harness.seam.origin import BACKGROUND_WORK, Origin, origin
 
 Work = Coroutine[Any, Any, Any]
 _SECONDS_TO_COLLECT = 1  # a task's error is its own code's business if that asks for it so soon
-
-owner: ContextVar[Tasks | None] = ContextVar("owner", default=None)
 
 
 class Tasks:
@@ -25,6 +25,7 @@ class Tasks:
         self._ended = False
         self._loop = asyncio.get_running_loop()
         self._loop.set_task_factory(_make_task)
+        self._loop.set_exception_handler(self._on_loop_error)  # the nodes of one loop all report to one place
 
     @property
     def pending(self) -> list[asyncio.Task[Any]]:
@@ -66,6 +67,15 @@ class Tasks:
             self._failed.add(task)
             self._loop.call_later(_SECONDS_TO_COLLECT, self._report, task)
 
+    def _on_loop_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        """A callback raised, or a future such as that of `gather` was dropped with its error."""
+        error = context.get("exception")
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if error else []
+        if error and any(is_a_nodes(frame) or frame.f_code is _without_exit.__code__ for frame in frames):
+            self._on_error(error)
+        else:
+            loop.default_exception_handler(context)
+
     def _report(self, task: asyncio.Task[Any]) -> None:
         self._failed.discard(task)
         if failed_unnoticed(task) and (error := task.exception()):
@@ -78,8 +88,9 @@ def failed_unnoticed(task: asyncio.Task[Any]) -> bool:
 
 
 def _make_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:
-    tasks = owner.get()
-    return tasks.start(work, **options) if tasks else asyncio.Task(work, loop=loop, **options)
+    modules = running.get()
+    start = modules and modules.start_task
+    return start(work, **options) if start else asyncio.Task(work, loop=loop, **options)
 
 
 async def _without_exit(work: Work) -> Any:
