@@ -22,6 +22,7 @@ from harness.seam.wire import Command
 from harness.servers.addresses import redact
 
 _MAX_ERROR_KINDS = 20
+_STORED = [b"OK"]
 _HARNESS = str(Path(__file__).parents[1])
 
 
@@ -43,16 +44,24 @@ class Recorder:
     def call(
         self, call: int, by: Origin, node: int, subject: int, sent_ns: int,
         page: int = NONE, version: int = NONE, command: str = "", redis_key: int = 0, result: int = APPLIED,
+        done_ns: int = 0,
     ) -> None:  # fmt: skip
         self.calls += pack_call(
             call, by.actor, result, by.source, node, by.user, by.write_for(subject), command.encode(), redis_key,
-            subject, page, version, by.loaded_ns, sent_ns, monotonic_ns(),
+            subject, page, version, by.loaded_ns, sent_ns, done_ns or monotonic_ns(),
         )  # fmt: skip
 
     def cache_call(
         self, by: Origin, node: int, commands: Sequence[Command], replies: list[Any] | None, sent_ns: int
     ) -> None:
         """Note each command that stores a value or may invalidate one. `replies` is None if Redis never got them."""
+        if len(commands) == 1 and replies == _STORED and commands[0][0] == "SET" and by.actor == READER:
+            # A plain fill, which most of these calls are.
+            _, key, value = commands[0][:3]
+            if stamp := values.find(value):
+                subject, page = self.layout.subject(stamp[0])
+                self.call(CACHE, by, node, subject, sent_ns, page, stamp[1], "SET", _digest(key))
+            return
         for command, reply in without_transaction(commands, replies or [None] * len(commands)):
             name = command[0]
             if name in CHANGE_NOTHING:

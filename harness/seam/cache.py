@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from functools import lru_cache
 from hashlib import sha1
 from typing import Any
@@ -78,6 +79,16 @@ class Cache(WatchedExits):
         if isinstance(reply, Exception):
             raise reply
         return reply
+
+    def set(self, name: Any, value: Any, *more: Any, **options: Any) -> Any:
+        # Every miss ends in this form, and redis-py spends more time on its options than Redis on the command.
+        if more or len(options) != 1 or type(lifetime := options.get("px")) is not timedelta:
+            return super().set(name, value, *more, **options)
+        return self._set_for(name, value, int(lifetime.total_seconds() * 1000))
+
+    async def _set_for(self, name: Any, value: Any, milliseconds: int) -> Any:
+        (reply,) = await self._call((("SET", name, value, "PX", milliseconds),))
+        return _raised(_parsed(self, "SET", reply, {}))
 
     def set_response_callback(self, command: str, callback: Any) -> None:
         super().set_response_callback(command, callback)

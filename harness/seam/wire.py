@@ -39,7 +39,10 @@ class Wire(asyncio.Protocol):
         if self._transport is None:
             return self._open_and_send(commands) if self._multiplexed else self._send_pooled(commands)
         count = len(commands)
-        packed = _pack(commands[0]) if count == 1 else b"".join(map(_pack, commands))
+        try:
+            packed = hiredis.pack_command(commands[0]) if count == 1 else b"".join(map(hiredis.pack_command, commands))
+        except TypeError:
+            packed = b"".join(map(_pack, commands))
         if not self._outgoing:
             self._loop.call_soon(self._flush)
         self._outgoing.append(packed)
