@@ -6,15 +6,19 @@ from support import STORED, Result
 
 from harness import ANYTHING, Promise
 from harness.model.kinds import NONE, READ, WRITE
+from harness.report import terminal
+from harness.results import words
 from harness.results.facts import Facts
 from harness.results.folder import read_facts
 from harness.results.records import (
     APPLIED,
+    BACKGROUND,
     CACHE,
     CALL_FIELDS,
     CONSUMER,
     CRASHED,
     DELIVER,
+    FAILED,
     LOST_TIMER,
     PRIMARY,
     READER,
@@ -61,11 +65,12 @@ def for_write(key, sent, done=None, **more):
     return call(key, sent, done, actor=WRITER, command="DEL", write_id=100 * key + 2) | more
 
 
-def summary_of(rows, calls=(), promise=None, worker=None, has_feed=False, **settings):
+def summary_of(rows, calls=(), promise=None, worker=None, has_feed=False, entry_expires=True, **settings):
     """A valid run of one second."""
     content = TEMPLATE.model_dump(mode="json")
     content["config"] |= {"warmup": "0s", "duration": "1s", "ttl": "10s", "faults": []} | settings
     content["observed"] |= {"operations": len(rows), "commits": sum(row["op"] == WRITE for row in rows)}
+    content["observed"]["serial"]["entry_expires"] = entry_expires
     content["observed"]["workers"][0] |= {"firings": []} | (worker or {})
     content |= {"has_feed": has_feed, "promises": [[promise.guarantee, list(promise.despite)]] if promise else []}
     return summarise(Facts.model_validate(content), History.of(rows), pd.DataFrame([fill(99, 0), *calls]))
@@ -189,6 +194,118 @@ def test_an_age_is_cut_short_unless_the_run_saw_the_old_value_go(rows, calls, tt
 
 
 @pytest.mark.parametrize(
+    ("entry_expires", "calls", "ttl", "cut_short", "bound", "held"),
+    [
+        (True, [fill(0, 0)], "3s", True, 2988, True),
+        (None, [fill(0, 0)], "3s", True, None, False),
+        (False, [fill(0, 0)], "3s", True, None, False),
+        (True, [], "3s", True, None, False),  # the value was kept inside a node
+        (False, [fill(0, 0), for_write(0, 1500)], "3s", True, 1488, True),
+        (True, [fill(0, 0)], "600ms", False, None, True),
+        (None, [fill(0, 0)], "600ms", False, None, True),
+        (False, [fill(0, 0)], "600ms", True, None, False),
+    ],
+)
+def test_the_ttl_bounds_only_an_entry_that_is_known_to_expire(entry_expires, calls, ttl, cut_short, bound, held):
+    limit = {"stale.age_ms.max": "< 3100"}
+    summary = summary_of([write(0, 10), read(0, 500)], calls, entry_expires=entry_expires, ttl=ttl, thresholds=limit)
+    stale = summary.figures.stale
+    assert (stale.age_cut_short, stale.age_bound_ms, summary.thresholds[0].held) == (cut_short, bound, held)
+
+
+def struck_by(kind, start, end, rows, calls, worker=None, **settings):
+    """The summary, the stale reads that the fault is charged with, and the causes that occur."""
+    firing = {"fault": 0, "number": 0, "start_ns": start * MS, "end_ns": end * MS, "share": 0, "hit": {"things": 1}}
+    summary = summary_of(
+        rows, calls, worker={"firings": [firing]} | (worker or {}), faults=[{"kind": kind}], **settings
+    )
+    causes = {name for name, count in summary.figures.stale.causes.model_dump().items() if count}
+    return summary, summary.faults[0].firings[0].stale_reads, causes
+
+
+def handled(key, at):
+    return [for_write(key, at) | {"actor": CONSUMER}, for_write(key, at, call=DELIVER) | {"actor": CONSUMER}]
+
+
+def refused(key, at):
+    return for_write(key, at, result=FAILED) | {"actor": CONSUMER}
+
+
+@pytest.mark.parametrize(
+    ("kind", "end", "other_commit", "calls", "caused"),
+    [
+        ("feed_outage", 310, 1, [*handled(1, 201), *handled(0, 451)], 0),
+        ("feed_outage", 310, 261, [*handled(1, 461), *handled(0, 451)], 0),  # every event met the outage
+        ("feed_outage", 310, 1, [for_write(key, 900, call=WAITING) for key in (0, 1)], 0),
+        ("feed_outage", 600, 1, [*handled(1, 201), *handled(0, 650)], 1),
+        ("feed_outage", 600, 1, [*handled(1, 3), *handled(0, 650)], 3),
+        ("feed_outage", 600, 1, handled(1, 201), 1),  # the event is lost
+        ("cache_outage", 600, 1, [*handled(1, 201), refused(0, 451), *handled(0, 650)], 1),
+        ("cache_outage", 600, 111, [refused(1, 311), *handled(1, 311), *handled(0, 451)], 0),
+    ],
+)
+def test_a_held_up_event_is_charged_only_beyond_its_ordinary_lag(kind, end, other_commit, calls, caused):
+    late_read = read(0, 500, version=1 if caused else 2)
+    rows = [write(1, other_commit - 1), write(0, 250), read(0, 305), read(0, 400), late_read]
+    assert struck_by(kind, 300, end, rows, [fill(0, 0), *calls], has_feed=True)[1] == caused
+
+
+@pytest.mark.parametrize(
+    ("calls", "worker", "caused", "cause"),
+    [
+        ([fill(0, 0)], {}, 0, "never_invalidated"),
+        ([fill(0, 0), for_write(1, 6, 7)], {}, 0, "never_invalidated"),  # the write's own command, not its task's
+        ([fill(0, 0), for_write(1, 6, 40)], {}, 1, "invalidation_lost"),
+        ([fill(0, 0), for_write(1, 40)], {"drained": False}, 1, "invalidation_lost"),
+        ([fill(0, 0), for_write(1, 100, call=LOST_TIMER)], {}, None, "unknown"),  # every timer died
+        ([fill(0, 0)], {"drained": False}, None, "unknown"),
+        ([fill(0, 0)], {"own_connection": True}, None, "unknown"),
+        ([], {}, None, "unknown"),  # the value was kept inside a node
+    ],
+)
+def test_a_dead_timer_is_a_lost_invalidation_only_if_others_invalidate(calls, worker, caused, cause):
+    rows, calls = [write(1, 5), write(0, 50), read(0, 60), read(0, 400)], [*calls, for_write(0, 100, call=LOST_TIMER)]
+    summary, *found = struck_by("node_crash", 100, 101, rows, calls, worker)
+    assert found == [caused, {cause}]
+    said = words.fault(summary.faults[0])
+    assert ("left nothing stale" in said, "is not known" in said) == (caused == 0, caused is None)
+
+
+def flushed(key, at):
+    return call(key, at, actor=BACKGROUND, command="DEL")
+
+
+USUAL = flushed(1, 106)  # 100 ms after its write
+REWRITTEN = [write(0, 300), write(0, 420, version=3)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "calls", "caused", "cause"),
+    [
+        ([write(0, 300)], [USUAL], 1, "invalidation_lost"),
+        ([write(0, 349, outcome=CRASHED)], [USUAL], 1, "invalidation_lost"),
+        ([write(0, 300)], [], 0, "never_invalidated"),
+        ([write(0, 300, node=1)], [USUAL], 0, "never_invalidated"),
+        ([write(0, 360)], [USUAL], 0, "never_invalidated"),
+        ([write(0, 10)], [USUAL], 0, "never_invalidated"),  # forgotten long before the crash
+        ([write(0, 300)], [USUAL, flushed(0, 470)], 0, "invalidation_pending"),  # the queue outlived the node
+        # The command may be for either write of key 0, so what became of key 2 decides.
+        ([*REWRITTEN, write(2, 310)], [USUAL, flushed(0, 470)], 1, "invalidation_lost"),
+        ([*REWRITTEN, write(2, 310)], [USUAL, flushed(0, 470), flushed(2, 470)], 0, "invalidation_pending"),
+        (REWRITTEN, [USUAL, flushed(0, 470)], None, "invalidation_pending"),
+    ],
+)
+def test_a_queue_that_died_with_its_node_is_the_crashs(rows, calls, caused, cause):
+    rows = [write(1, 5), *rows, read(0, 460), read(5, 990)]
+    assert struck_by("node_crash", 350, 351, rows, [fill(0, 0), *calls], nodes=2)[1:] == (caused, {cause})
+
+
+def test_the_terminal_says_where_a_feeds_lag_ends(capsys):
+    terminal.show([summary_of([write(0, 10), read(0, 50, version=2)], handled(0, 20), has_feed=True)])
+    assert "commit until on_changes returned: p50 9 ms" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
     ("struck", "calls", "caused"),
     [
         (write(0, 99, outcome=CRASHED), [fill(0, 0)], 1),
@@ -199,7 +316,7 @@ def test_an_age_is_cut_short_unless_the_run_saw_the_old_value_go(rows, calls, tt
 )
 def test_a_crash_is_charged_with_what_it_caused(struck, calls, caused):
     firing = {"fault": 0, "number": 0, "start_ns": 100 * MS, "end_ns": 101 * MS, "share": 0, "hit": {"nodes": 1}}
-    rows, calls = [struck, read(0, 401), write(1, 5)], [*calls, for_write(1, 7)]
+    rows, calls = [struck, read(0, 401), write(1, 5)], [*calls, for_write(1, 7), for_write(1, 30)]
     summary = summary_of(rows, calls, worker={"firings": [firing]}, faults=[{"kind": "node_crash"}])
     (found,) = summary.faults[0].firings
     assert (summary.figures.stale.reads, found.stale_reads, found.stale_after_ms) == (1, caused, 300 * caused)

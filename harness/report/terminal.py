@@ -109,10 +109,8 @@ def _cost_rows(found: Figures) -> Iterator[tuple[str, str]]:
         p50, longest = (words.age(lag, bool(feed.waiting)) for lag in (feed.lag_ms.p50, feed.lag_ms.max))
         unhandled = {"still waited at the end": feed.waiting, "were lost": feed.lost}
         rest = "".join(f"; {count:,} {what}" for what, count in unhandled.items() if count)
-        yield (
-            "Feed",
-            f"commit to invalidation p50 {p50}, max {longest}; backlog up to {feed.backlog_max:,} events{rest}",
-        )
+        backlog = f"backlog up to {feed.backlog_max:,} events{rest}"
+        yield "Feed", f"commit until on_changes returned: p50 {p50}, max {longest}; {backlog}"
 
 
 def _show_table(out: Console, table: Table) -> None:

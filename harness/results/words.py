@@ -78,12 +78,15 @@ def fault(review: FaultReview) -> str:
     times = ", ".join(f"{firing.start_s:.1f}" for firing in firings[:6]) + (", ..." if len(firings) > 6 else "")
     hit = ", ".join(f"{count:,} {what.removesuffix('s') if count == 1 else what}" for what, count in review.hit.items())
     parts = [f"{review.kind} at {times} s hit {hit}"]
+    unknown = any(firing.stale_reads is None for firing in firings)
     if caused := sum(firing.stale_reads or 0 for firing in firings):
-        parts.append(f"it caused {caused:,} stale reads")
+        parts.append(f"it caused {'at least ' if unknown else ''}{caused:,} stale reads")
+    elif unknown:
+        parts.append("how many stale reads it caused is not known")
     after = [firing.stale_after_ms for firing in firings if firing.stale_after_ms is not None]
     if any(after):
-        bound = "at least" if any(firing.stale_at_the_end for firing in firings) else "up to"
+        bound = "at least" if unknown or any(firing.stale_at_the_end for firing in firings) else "up to"
         parts.append(f"its staleness lasted {bound} {milliseconds(max(after))} after it")
-    elif after:
+    elif after and not unknown:
         parts.append("it left nothing stale after it")
     return "; ".join(parts)

@@ -7,7 +7,7 @@ from harness.model.kinds import WRITE
 from harness.results.facts import Facts, Observed
 from harness.results.records import NEVER_STARTED
 from harness.results.summary import LatencyCurves
-from harness.verify import causes, curves, episodes, feed, latency, staleness
+from harness.verify import causes, curves, dead_work, episodes, feed, latency, staleness
 from harness.verify.history import History
 
 _EXPIRY_SLACK_NS = 2_000_000  # Redis counts whole milliseconds
@@ -22,11 +22,13 @@ class Analysis:
 
         self.verdicts = staleness.check(history, observed.clock_doubt_ns)
         self.events = feed.follow(facts, history, calls)
+        self.dead_work = dead_work.find(workload, observed, history, calls)
         self.stale = causes.stale_reads(history, self.verdicts)
-        causes.add_causes(self.stale, history, self.verdicts, calls, self.events)
+        causes.add_causes(self.stale, history, self.verdicts, calls, self.events, self.dead_work)
         self.episodes = episodes.gather(self.stale)
         traced = not observed.own_connection
-        episodes.add_endings(self.episodes, history, self.verdicts, calls, ttl_ns, self.end_ns, traced)
+        expires = observed.serial.entry_expires if observed.serial else None
+        episodes.add_endings(self.episodes, history, self.verdicts, calls, ttl_ns, self.end_ns, traced, expires)
 
         self.latency = _latency_curves(history)
         longest_service_ns = (history.end_ns - history.start_ns).max(where=history.outcome != NEVER_STARTED, initial=0)

@@ -10,6 +10,7 @@ from harness.model import kinds
 from harness.model.kinds import NONE
 from harness.model.versioned import Column
 from harness.results.records import CAUSES, NO_LOAD, REPLICA, WRITER
+from harness.verify import dead_work
 from harness.verify.fates import Fates
 from harness.verify.feed import Events
 from harness.verify.history import History
@@ -37,11 +38,12 @@ def stale_reads(history: History, verdicts: Verdicts) -> pd.DataFrame:
 
 
 def add_causes(
-    stale: pd.DataFrame, history: History, verdicts: Verdicts, calls: pd.DataFrame, events: Events | None
-) -> None:
-    """Adds the columns `cause`, a place in CAUSES, and `fill`, a label in `calls` or NONE."""
+    stale: pd.DataFrame, history: History, verdicts: Verdicts, calls: pd.DataFrame, events: Events | None,
+    dead: pd.DataFrame | None = None,
+) -> None:  # fmt: skip
+    """Adds the columns `cause`, a place in CAUSES, and `fill`, a label in `calls` or NONE. `dead` is the dead work."""
     traces = Traces(history, verdicts.slots, calls[calls.subject.isin(stale.subject.unique())])
-    fates = Fates(history, calls, traces, events)
+    fates = Fates(history, calls, traces, events, dead_work.nothing() if dead is None else dead)
     cause, fill = np.empty(len(stale), np.int8), np.empty(len(stale), np.int32)
     for first in range(0, len(stale), _READS_AT_A_TIME):
         part = slice(first, first + _READS_AT_A_TIME)
@@ -90,6 +92,7 @@ class _Clues:
         job_follows = (traces.last_background_command_ns(subject) > start_ns) & (history.op[write] == kinds.WRITE)
         self.invalidation_follows = fates.came_in_the_end(write) | job_follows
         self.invalidation_failed_or_died = fates.failed_or_died(write)
+        self.invalidation_may_have_died = fates.may_have_died(write)
         self.event_lost = fates.passed_over_by_the_feed(write)
 
 
@@ -108,6 +111,7 @@ def _rules(read: _Clues) -> list[tuple[Column, str]]:
         (read.filled_after_any_invalidation, "refilled_before_commit"),
         (read.invalidation_follows, "invalidation_pending"),
         (read.event_lost, "invalidation_lost"),
+        (read.invalidation_may_have_died, "unknown"),
         (read.not_invalidated_yet, "never_invalidated"),
     ]
 

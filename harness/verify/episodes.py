@@ -27,21 +27,25 @@ def gather(stale: pd.DataFrame) -> pd.DataFrame:
 
 def add_endings(
     episodes: pd.DataFrame, history: History, verdicts: Verdicts, calls: pd.DataFrame, ttl_ns: int, run_end_ns: int,
-    traced: bool,
+    traced: bool, entry_expires: bool | None,
 ) -> None:  # fmt: skip
     """Adds `bound_ns`, the age by which the old value was gone or would have been, and `open`: not before the end.
 
-    `traced` says that all the strategy's commands were recorded.
+    `traced` says that all the strategy's commands were recorded. `entry_expires` is whether Redis was seen to drop
+    an entry within the TTL; None if nobody looked.
     """
     last_read_ns, outdated_ns = history.start_ns[episodes.row], history.end_ns[episodes.write]
-    gone_ns = np.minimum.reduce(
-        [
-            _expiry_ns(episodes, calls, last_read_ns, outdated_ns, ttl_ns),
-            _next_invalidation_ns(episodes, calls, last_read_ns),
-            _next_fresh_read_ns(episodes, history, verdicts, last_read_ns, traced),
-        ]
+    seen_gone_ns = np.minimum(
+        _next_invalidation_ns(episodes, calls, last_read_ns),
+        _next_fresh_read_ns(episodes, history, verdicts, last_read_ns, traced),
     )
-    episodes["open"] = gone_ns > run_end_ns
+    expiry_ns = NEVER if entry_expires is False else _expiry_ns(episodes, calls, last_read_ns, outdated_ns, ttl_ns)
+    episodes["open"] = np.minimum(seen_gone_ns, expiry_ns) > run_end_ns
+
+    # Reads would have belied an expiry within the run, but not one after it. A strategy that forgets the TTL looks
+    # the same until then, so that takes proof.
+    expiry_is_sure = _has_fill(episodes) & (entry_expires is True)
+    gone_ns = np.minimum(seen_gone_ns, np.where(expiry_is_sure, expiry_ns, NEVER))
     episodes["bound_ns"] = np.where(gone_ns == NEVER, NEVER, np.maximum(gone_ns, last_read_ns) - outdated_ns)
     episodes["age_at_end_ns"] = run_end_ns - outdated_ns
 

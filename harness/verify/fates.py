@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from harness.model.versioned import Column
-from harness.results.records import CACHE, LOST_TIMER, OK, WRITER
+from harness.results.records import CACHE, OK, WRITER
+from harness.verify.dead_work import Loss
 from harness.verify.feed import Events
 from harness.verify.history import History
 from harness.verify.traces import Traces, with_their_writes
@@ -15,11 +16,13 @@ _ENOUGH_TO_SHOW_A_HABIT = 100_000  # commands
 class Fates:
     """Each question is about writes, given as rows of the history."""
 
-    def __init__(self, history: History, calls: pd.DataFrame, traces: Traces, events: Events | None) -> None:
+    def __init__(
+        self, history: History, calls: pd.DataFrame, traces: Traces, events: Events | None, dead_work: pd.DataFrame
+    ) -> None:
         self._history, self._traces = history, traces
         self._reported = events.row[~events.lost] if events else np.empty(0, int)
         self._unreported = events.row[events.lost] if events else np.empty(0, int)
-        self._lost_a_timer = calls.write_id[calls.call == LOST_TIMER].to_numpy()
+        self._dead_work = dead_work
         self._writers_invalidate = _writers_invalidate(history, calls)
 
     def came_in_the_end(self, write: Column) -> Column:
@@ -32,10 +35,16 @@ class Fates:
         failed = np.isin(write_id, self._traces.failed_to_invalidate)
         # A write that died has lost nothing if writers never invalidate after their commit, or if a feed does it.
         cut_off = (self._history.outcome[write] != OK) & self._writers_invalidate & ~self.came_in_the_end(write)
-        return failed | cut_off | np.isin(write_id, self._lost_a_timer)
+        return failed | cut_off | self._work_died(write, Loss.CERTAIN)
+
+    def may_have_died(self, write: Column) -> Column:
+        return self._work_died(write, Loss.POSSIBLE)
 
     def passed_over_by_the_feed(self, write: Column) -> Column:
         return np.isin(write, self._unreported)
+
+    def _work_died(self, write: Column, loss: Loss) -> Column:
+        return np.isin(write, self._dead_work.write[self._dead_work.loss == loss])
 
 
 def _writers_invalidate(history: History, calls: pd.DataFrame) -> bool:

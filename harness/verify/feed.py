@@ -1,6 +1,8 @@
 """What became of each write's event: it was handled, it still waited when the run ended, or it was lost."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,8 @@ from harness.results.figures import FeedFigures
 from harness.verify import curves
 from harness.verify.arrays import NEVER
 from harness.verify.history import History
+
+RECONNECTING_NS = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,15 @@ class Events:
     @property
     def lost(self) -> Column:
         return (self.handled_ns == NEVER) & ~self.waiting
+
+    def under_way(self, commit_ns: Column, began: int, ended: int) -> Column:
+        """Which were on their way at some time in this span."""
+        return ~self.lost & (commit_ns <= ended) & (self.handled_ns >= began)
+
+
+class OrdinaryLag(NamedTuple):
+    typical_ns: int
+    longest_ns: int  # but for one event in a hundred
 
 
 def follow(facts: Facts, history: History, calls: pd.DataFrame) -> Events | None:
@@ -61,6 +74,28 @@ def figures(events: Events, history: History) -> FeedFigures:
         lag_ms=curves.spread(lag[measured[kept]]),
         backlog_max=_greatest_backlog(committed, handled),
     )
+
+
+def ordinary_lag(events: Events, commit_ns: Column, disturbances: Sequence[tuple[int, int]]) -> OrdinaryLag:
+    """The lag of the events that met neither a disturbance nor its backlog. If all did, the least lag stands in.
+
+    The event of 205 ms came after the outage, but had to wait behind that of 110:
+
+    >>> commit_ns, handled_ns = np.array([[0, 110, 205, 400], [10, 250, 251, 410]]) * 10**6
+    >>> events = Events(np.arange(4), handled_ns, waiting=np.zeros(4, bool), watched_until_ns=10**9)
+    >>> ordinary_lag(events, commit_ns, disturbances=[(100 * 10**6, 200 * 10**6)])
+    OrdinaryLag(typical_ns=10000000, longest_ns=10000000)
+    """
+    handled, lag_ns = events.handled_ns != NEVER, np.maximum(events.handled_ns - commit_ns, 0)
+    if not handled.any():  # not even after the last fault, so the lag is longer than any wait that was seen
+        waited_ns = int((events.watched_until_ns - commit_ns[events.waiting]).max(initial=0))
+        return OrdinaryLag(waited_ns, waited_ns)
+    undisturbed = handled.copy()
+    for began, ended in disturbances:
+        caught_up_ns = events.handled_ns[events.under_way(commit_ns, began, ended)].max(initial=ended)
+        undisturbed &= ~events.under_way(commit_ns, began, max(caught_up_ns, ended + RECONNECTING_NS))
+    sample = lag_ns[undisturbed] if undisturbed.any() else [lag_ns[handled].min()]
+    return OrdinaryLag(*map(int, np.percentile(sample, [50, 99])))
 
 
 def _yet_to_come(commit_ns: Column, heard: Column) -> Column:

@@ -67,10 +67,11 @@ class Traces:
 
 
 def with_their_writes(commands: pd.DataFrame, history: History) -> pd.DataFrame:
-    """The commands that were made for a committed write, with its `write_version` and `commit_ns`."""
+    """The commands that were made for a committed write, with its row `write`, `write_version` and `commit_ns`."""
     commits = history.commits
     writes = pd.DataFrame(
         {
+            "write": commits.row,
             "write_id": commits.write_id,
             "subject": commits.subject,
             "write_version": commits.version,
