@@ -264,11 +264,17 @@ def test_a_held_up_event_is_charged_only_beyond_its_ordinary_lag(kind, end, othe
     ],
 )
 def test_a_dead_timer_is_a_lost_invalidation_only_if_others_invalidate(calls, worker, caused, cause):
-    rows, calls = [write(1, 5), write(0, 50), read(0, 60), read(0, 400)], [*calls, for_write(0, 100, call=LOST_TIMER)]
+    rows, calls = [write(1, 5), write(0, 50), read(0, 400)], [*calls, for_write(0, 100, call=LOST_TIMER)]
     summary, *found = struck_by("node_crash", 100, 101, rows, calls, worker)
     assert found == [caused, {cause}]
     said = words.fault(summary.faults[0])
     assert ("left nothing stale" in said, "is not known" in said) == (caused == 0, caused is None)
+
+
+def test_a_read_before_the_crash_is_not_the_crashs():
+    rows = [write(1, 5), write(0, 50), read(0, 60), read(0, 400)]
+    calls = [fill(0, 0), for_write(1, 40), for_write(0, 100, call=LOST_TIMER)]
+    assert struck_by("node_crash", 100, 101, rows, calls)[1:] == (1, {"invalidation_pending", "invalidation_lost"})
 
 
 def flushed(key, at):

@@ -84,6 +84,15 @@ class RoughSet:
         return self._marked[numbers % len(self._marked)]
 
 
+def earliest(times: pd.Series, groups: pd.Series, asked_groups: Column) -> Column:
+    """The earliest time of each asked group, or NEVER.
+
+    >>> earliest(pd.Series([30, 20]), groups=pd.Series([7, 7]), asked_groups=np.array([7, 8])).tolist() == [20, NEVER]
+    True
+    """
+    return times.groupby(groups.to_numpy()).min().reindex(asked_groups, fill_value=NEVER).to_numpy(np.int64)
+
+
 def last_up_to(groups: Column, times: Column, asked_groups: Column, asked_times: Column) -> Column:
     """For each asked group and time, the place of that group's last event at or before that time, or NONE.
 

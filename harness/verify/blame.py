@@ -9,7 +9,7 @@ from harness.model.versioned import Column
 from harness.results import records
 from harness.verify import feed
 from harness.verify.analysis import Analysis
-from harness.verify.arrays import NEVER
+from harness.verify.arrays import NEVER, earliest
 from harness.verify.causes import code_of
 from harness.verify.dead_work import Loss
 from harness.workload.faults import Damage
@@ -65,7 +65,7 @@ class Blame:
     def _work_died(self, loss: Loss, began: int, ended: int) -> Column:
         dead = self._analysis.dead_work
         dead = dead[(dead.loss == loss) & dead.died_ns.between(began, ended)]
-        return self._if_curable(_earliest(dead.missed_ns, dead.write, self._write))
+        return self._if_curable(earliest(dead.missed_ns, dead.write, self._write))
 
     def _in_doubt(self, began: int, ended: int) -> Column:
         """Work that does nothing in Redis may still have been meant for a copy inside a node."""
@@ -75,9 +75,9 @@ class Blame:
     def _commands_failed(self, began: int, ended: int) -> list[Column]:
         """A read that came before the failed command would have been stale anyway."""
         failed = self._failed_calls[self._failed_calls.done_ns.between(began, ended)]
-        ways = [self._if_curable(_earliest(failed.sent_ns, failed.write_id, self._history.write_id[self._write]))]
+        ways = [self._if_curable(earliest(failed.sent_ns, failed.write_id, self._history.write_id[self._write]))]
         jobs = failed[failed.actor == records.BACKGROUND]
-        job_failed_ns = _earliest(jobs.sent_ns, jobs.subject, self._spells.subject.to_numpy())
+        job_failed_ns = earliest(jobs.sent_ns, jobs.subject, self._spells.subject.to_numpy())
         ways.append(np.where(self._history.end_ns[self._write] <= ended, job_failed_ns, NEVER))
         if (failed.actor == records.CONSUMER).any():
             ways.append(self._event_held_up(began, ended))
@@ -107,12 +107,3 @@ class Blame:
             if firing.hit and analysis.workload.faults[firing.fault].behaviour.damage in holds_up_events
         ]
         return feed.ordinary_lag(analysis.events, self._history.commit_ns[analysis.events.row], disturbances)
-
-
-def _earliest(times: pd.Series, groups: pd.Series, asked_groups: Column) -> Column:
-    """The earliest time of each asked group, or NEVER.
-
-    >>> _earliest(pd.Series([30, 20]), groups=pd.Series([7, 7]), asked_groups=np.array([7, 8])).tolist() == [20, NEVER]
-    True
-    """
-    return times.groupby(groups.to_numpy()).min().reindex(asked_groups, fill_value=NEVER).to_numpy(np.int64)

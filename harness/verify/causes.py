@@ -11,6 +11,7 @@ from harness.model.kinds import NONE
 from harness.model.versioned import Column
 from harness.results.records import CAUSES, NO_LOAD, REPLICA, WRITER
 from harness.verify import dead_work
+from harness.verify.arrays import NEVER
 from harness.verify.fates import Fates
 from harness.verify.feed import Events
 from harness.verify.history import History
@@ -90,8 +91,10 @@ class _Clues:
 
         # The write. A queued job does not say which write it is for, so any background command counts as on its way.
         job_follows = (traces.last_background_command_ns(subject) > start_ns) & (history.op[write] == kinds.WRITE)
-        self.invalidation_follows = fates.came_in_the_end(write) | job_follows
-        self.invalidation_failed_or_died = fates.failed_or_died(write)
+        missed_ns = fates.missed_from_ns(write)
+        still_alive = (start_ns < missed_ns) & (missed_ns != NEVER)
+        self.invalidation_on_its_way = fates.came_in_the_end(write) | job_follows | still_alive
+        self.invalidation_failed_or_died = fates.failed_or_cut_off(write) | (start_ns >= missed_ns)
         self.invalidation_may_have_died = fates.may_have_died(write)
         self.event_lost = fates.passed_over_by_the_feed(write)
 
@@ -109,7 +112,7 @@ def _rules(read: _Clues) -> list[tuple[Column, str]]:
         (read.filled_late, "late_fill"),
         (read.invalidation_failed_or_died, "invalidation_lost"),
         (read.filled_after_any_invalidation, "refilled_before_commit"),
-        (read.invalidation_follows, "invalidation_pending"),
+        (read.invalidation_on_its_way, "invalidation_pending"),
         (read.event_lost, "invalidation_lost"),
         (read.invalidation_may_have_died, "unknown"),
         (read.not_invalidated_yet, "never_invalidated"),

@@ -5,6 +5,7 @@ import pandas as pd
 
 from harness.model.versioned import Column
 from harness.results.records import CACHE, OK, WRITER
+from harness.verify.arrays import earliest
 from harness.verify.dead_work import Loss
 from harness.verify.feed import Events
 from harness.verify.history import History
@@ -30,21 +31,23 @@ class Fates:
         landed = np.isin(self._history.write_id[write], self._traces.invalidated_after_commit)
         return landed | np.isin(write, self._reported)
 
-    def failed_or_died(self, write: Column) -> Column:
+    def failed_or_cut_off(self, write: Column) -> Column:
         write_id = self._history.write_id[write]
         failed = np.isin(write_id, self._traces.failed_to_invalidate)
         # A write that died has lost nothing if writers never invalidate after their commit, or if a feed does it.
         cut_off = (self._history.outcome[write] != OK) & self._writers_invalidate & ~self.came_in_the_end(write)
-        return failed | cut_off | self._work_died(write, Loss.CERTAIN)
+        return failed | cut_off
+
+    def missed_from_ns(self, write: Column) -> Column:
+        """For an invalidation that died with its node, when it ceased to be on its way. Otherwise NEVER."""
+        dead = self._dead_work[self._dead_work.loss == Loss.CERTAIN]
+        return earliest(dead.missed_ns, dead.write, write)
 
     def may_have_died(self, write: Column) -> Column:
-        return self._work_died(write, Loss.POSSIBLE)
+        return np.isin(write, self._dead_work.write[self._dead_work.loss == Loss.POSSIBLE])
 
     def passed_over_by_the_feed(self, write: Column) -> Column:
         return np.isin(write, self._unreported)
-
-    def _work_died(self, write: Column, loss: Loss) -> Column:
-        return np.isin(write, self._dead_work.write[self._dead_work.loss == loss])
 
 
 def _writers_invalidate(history: History, calls: pd.DataFrame) -> bool:
