@@ -9,9 +9,9 @@ import pytest
 
 from harness import RolledBack
 from harness.catalog import plan
-from harness.model import values
+from harness.model import tables, values
 from harness.model.kinds import NONE
-from harness.model.layout import Layout, new_run_name
+from harness.model.layout import Layout, new_run_name, page_item
 from harness.seam.node import Connections, Node
 from harness.seam.operations import Read, Write
 from harness.servers import postgres
@@ -51,7 +51,7 @@ async def transact(change, *statements):
 
 async def assert_not_committed(change):
     assert (change.commit_ns, change.in_doubt, change.holds_lock) == (NONE, None, False)
-    assert not await change.node.db.fetch(postgres.FIND_WRITE, change.write_id)
+    assert not await change.node.db.fetch(tables.FIND_WRITE, change.write_id)
 
 
 @pytest.mark.parametrize("write", [commit, transact])
@@ -65,7 +65,7 @@ def test_an_aborted_write_raises_rolled_back_and_may_be_tried_again(addresses, w
         await assert_not_committed(change)
         await node.db.execute("DROP TRIGGER fail ON products")
         await write(change)
-        change.check_committed()
+        assert change.has_committed
         assert change.versions[0] == 2
 
     with_node(addresses, test)
@@ -94,12 +94,12 @@ def test_a_deadlock_rolls_back_one_of_two_writes(addresses):
             async with change.transaction() as sql:
                 await sql.execute("SET LOCAL deadlock_timeout = '20ms'")
                 await both_locked.wait()
-                await sql.execute("SELECT FROM products WHERE id = $1 FOR UPDATE", 1 - change.product)
+                await sql.execute("SELECT FROM products WHERE id = $1 FOR UPDATE", 1 - change.item)
 
         outcomes = await asyncio.gather(*map(cross, changes), return_exceptions=True)
         winner = outcomes.index(None)
         assert isinstance(outcomes[1 - winner], RolledBack)
-        changes[winner].check_committed()
+        assert changes[winner].has_committed
         await assert_not_committed(changes[1 - winner])
 
     with_node(addresses, test)
@@ -129,18 +129,27 @@ def test_a_transaction_timeout_is_turned_off(addresses):
     assert asyncio.run(timeout()) == "0"
 
 
-@pytest.mark.parametrize("size", [32, 200, 500_000])
+@pytest.mark.parametrize("size", [200, 500_000])
 def test_values_have_their_size_differ_and_hardly_compress(addresses, size):
     async def test(node):
         products = [await Read(node, item, 0, {}).load() for item in range(40)]
-        pages = [await Read(node, ~page, 0, {}).load() for page in range(4)]
+        pages = [await Read(node, page_item(page), 0, {}).load() for page in range(4)]
         assert {len(value) for value in products} == {size}
-        assert {len(value) for value in pages} == {size} or size == values.HEADER_SIZE
+        assert {len(value) for value in pages} == {size}
         bodies = [value[values.HEADER_SIZE :] for value in products + pages]
-        assert len(set(bodies)) == len(bodies) or size == values.HEADER_SIZE
+        assert len(set(bodies)) == len(bodies)
         for body in bodies[::7]:
             assert body.isascii()
             assert b"sb" not in body  # so `values.find` can see no header in it
             assert len(zlib.compress(body)) >= 0.74 * len(body)
 
     with_node(addresses, test, f"value_size={size}", "mix={read: 1, page: 1}", "page_size=2")
+
+
+def test_the_smallest_value_is_its_header_alone(addresses):
+    async def test(node):
+        products = [await Read(node, item, 0, {}).load() for item in range(40)]
+        assert {len(value) for value in products} == {values.HEADER_SIZE}
+        assert values.decode(await Read(node, page_item(0), 0, {}).load())[0] == page_item(0)
+
+    with_node(addresses, test, f"value_size={values.HEADER_SIZE}", "mix={read: 1, page: 1}", "page_size=2")
