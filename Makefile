@@ -41,7 +41,7 @@ lowest: SMALL_RUN = $(LOWEST)/bin/stalebench run -s delete_after -s guarded_cdc 
 lowest: $(READY)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST)/bin/python --resolution lowest-direct --group dev --editable $(PROJECT)
-	$(SMALL_RUN) || { test $$? = 3 && rm -r $(LOWEST)/result && $(SMALL_RUN); }
+	$(SMALL_RUN) || { test $$? = 3 && echo "RETRY: that run was invalid, so it is taken once more" >&2 && rm -r $(LOWEST)/result && $(SMALL_RUN); }
 	$(LOWEST)/bin/stalebench report $(LOWEST)/result
 	$(LOWEST)/bin/stalebench check $(LOWEST)/result
 	$(LOWEST)/bin/pytest -q tests/test_workloads.py tests/test_checker.py tests/test_cache.py

@@ -5,13 +5,17 @@ import subprocess
 import sys
 import textwrap
 import time
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
-from harness.results.folder import read_summary
+from harness.base.units import nanoseconds
+from harness.model.kinds import OPS
+from harness.results.folder import read_facts, read_summary
 from harness.results.summary import Summary
+from harness.workload.arrivals import Arrivals
 
 ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests/data/format1"
@@ -20,6 +24,7 @@ STALEBENCH = str(Path(sys.executable).with_name("stalebench"))
 SMALL = {"warmup": "200ms", "duration": "1500ms", "rate": 600, "users": 300, "keys": 20, "skew": 0, "db_connections": 4}
 SMALL |= {"mix": "{read: 80, write: 20}", "ttl": "5s"}
 HEAVY = {"delays.db": "{share: 50%, min: 10ms, max: 80ms}"}
+ATTEMPTS = 3
 
 
 def planted(name):
@@ -52,22 +57,55 @@ class Result:
     def history(self, strategy):
         return pd.read_parquet(self.run_folder(strategy) / "history.parquet")
 
+    def calls(self, strategy):
+        return pd.read_parquet(self.run_folder(strategy) / "calls.parquet")
+
     @property
     def summaries(self):
         return [json.loads(path.read_text()) for path in sorted(self.folder.glob("*/summary.json"))]
 
+    @property
+    def problems(self):
+        return [problem for summary in self.summaries for problem in summary["problems"]]
+
+
+def retake_if_stalled(take, problems_of):
+    """A run that the harness rejects because the machine stalled is taken again, with a warning in pytest's summary."""
+    for attempt in range(1, ATTEMPTS + 1):
+        outcome = take(attempt)
+        stalls = [problem for problem in problems_of(outcome) if "generator" in problem or "was blocked" in problem]
+        if not stalls or attempt == ATTEMPTS:
+            break
+        warnings.warn(f"RETRY: attempt {attempt} of {ATTEMPTS} was an invalid run: {stalls[0]}", stacklevel=3)
+    return outcome
+
 
 def bench(folder, strategies, settings=None, *extra, valid=True, **options):
-    """A run that the harness itself rejects because the machine stalled is taken again."""
-    for attempt in range(3):
+    def take(attempt=1):
         out = folder / f"result-{attempt}"
         done = stalebench(*run_arguments(out, strategies, settings or {}), *extra, **options)
-        result = Result(out, done.returncode, done.stdout + done.stderr)
-        problems = [problem for summary in result.summaries for problem in summary["problems"]]
-        if not valid or not any("generator" in problem or "was blocked" in problem for problem in problems):
-            break
-    assert not valid or (result.code in (0, 1) and not problems), f"exit {result.code}\n{result.output}"
+        return Result(out, done.returncode, done.stdout + done.stderr)
+
+    if not valid:
+        return take()
+    result = retake_if_stalled(take, lambda result: result.problems)
+    assert result.code in (0, 1) and not result.problems, f"exit {result.code}\n{result.output}"
     return result
+
+
+def scheduled(run_folder):
+    """The kind of each operation that the run's workload makes due in the measured window."""
+    workload = read_facts(run_folder).config
+    arrivals, start_ns = Arrivals(workload), nanoseconds(workload.warmup)
+    end_ns, kinds = start_ns + nanoseconds(workload.duration), []
+    for user in range(workload.users):
+        due_ns = 0
+        for gap_ns, kind, *_ in arrivals.of(user):
+            if (due_ns := due_ns + gap_ns) >= end_ns:
+                break
+            if due_ns >= start_ns:
+                kinds.append(OPS[kind])
+    return kinds
 
 
 def wait_until(condition, seconds=60):

@@ -4,7 +4,7 @@ import math
 import os
 
 import pytest
-from support import HEAVY, at, bench, planted, stalebench
+from support import HEAVY, at, bench, planted, retake_if_stalled, stalebench
 
 from harness.results.figures import FIGURES
 
@@ -57,11 +57,6 @@ class TestTwoWorkersUnderHeavyDelays:
         costs = {step: tuple(result["versioned_keys"]["serial"][step].values()) for step in ("miss", "hit", "write")}
         assert costs == {"miss": (4, 1), "hit": (2, 0), "write": (1, 1)}
 
-    def test_thresholds_can_name_every_figure(self, result):
-        absent = {path for path in FIGURES if at(result["delete_before"], path) is None}
-        may_be_null = absent & {"stale.age_bound_ms"}
-        assert absent == {path for path in FIGURES if path.startswith("feed.")} | {"memory.evictions"} | may_be_null
-
     def test_piped_output_is_plain_and_the_files_are_there(self, result):
         assert "\x1b" not in result.output
         assert "\r" not in result.output
@@ -107,6 +102,11 @@ class TestPlantedBugs:
         assert "never_invalidates broke its promise: never stale" in result.output
         assert "never_invalidates broke a threshold: stale.rate" in result.output
 
+    def test_thresholds_can_name_every_figure(self, result):
+        # Its entries are still stale when the run ends, so the age has a bound too.
+        absent = {path for path in FIGURES if at(result["never_invalidates"], path) is None}
+        assert absent == {path for path in FIGURES if path.startswith("feed.")} | {"memory.evictions"}
+
     def test_wrong_values(self, result):
         assert result["wrong_key"]["violations"]["wrong_value"] > result["wrong_key"]["ops"]["reads"] / 2
         assert result["damages"]["violations"]["wrong_value"] == (result.history("damages").op == "read").sum()
@@ -149,9 +149,19 @@ class TestInvalidRuns:
         assert result["no_cache"]["ops"]["reads"] > 0
 
     def test_too_few_users_for_the_injected_stalls(self, tmp_path):
-        result = bench(tmp_path, ["delete_after"], HEAVY | {"users": 1, "duration": "1s", "timeout": "1s"}, valid=False)
+        settings = HEAVY | {"users": 1, "duration": "1s", "timeout": "1s"}
+        result = retake_if_stalled(
+            lambda attempt: bench(tmp_path / str(attempt), ["delete_after"], settings, valid=False),
+            lambda result: result.problems,
+        )
         assert result.code == 3
-        assert "raise users" in result.output or "generator" in result.output
+        assert "raise users" in result.output
+
+    def test_the_suite_reports_each_retry_and_retries_only_a_stall(self):
+        problems = {1: ["the generator lagged by 80 ms"], 2: ["no write succeeded"]}
+        with pytest.warns(UserWarning, match="RETRY: attempt 1 of 3 .* lagged by 80 ms") as reported:
+            last_attempt = retake_if_stalled(lambda attempt: attempt, problems.get)
+        assert (last_attempt, len(reported)) == (2, 1)
 
     def test_an_overloaded_generator(self, tmp_path):
         settings = {"rate": 1_000_000, "duration": "1s", "timeout": "1s"}

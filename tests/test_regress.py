@@ -6,7 +6,7 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
-from support import ROOT, SMALL, Result, stalebench, write_files
+from support import ROOT, SMALL, Result, retake_if_stalled, stalebench, write_files
 
 from harness.catalog import specs
 from harness.catalog.tree import Tree
@@ -51,12 +51,12 @@ def commit(folder, files):
 
 
 def regress(folder, *arguments, **options):
-    for attempt in range(3):  # again if the machine stalled
+    def take(attempt):
         out = folder / f"out-{attempt}"
         done = stalebench("regress", "HEAD", "--repeat", 1, "--out", out, *SETS, *arguments, cwd=folder, **options)
-        if "generator" not in done.stdout and "was blocked" not in done.stdout:
-            break
-    return done, Result(out / "base"), Result(out / "head")
+        return done, Result(out / "base"), Result(out / "head")
+
+    return retake_if_stalled(take, lambda taken: taken[1].problems + taken[2].problems)
 
 
 @pytest.mark.parametrize("on_path", [False, True], ids=["plain", "PYTHONPATH"])

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 import redis
-from support import STALEBENCH, Result, is_loading, run_arguments, wait_until
+from support import STALEBENCH, Result, is_loading, run_arguments, scheduled, wait_until
 
 from harness.servers.embedded import ServerChoice, Servers, free_port
 
@@ -56,13 +56,18 @@ def with_database(url, database):
 
 
 def test_a_worker_that_joins_during_a_run_takes_no_users_into_the_next(cluster, tmp_path):
-    # The first run cannot end before the gate opens, since its first write waits for that.
-    gate, gated = tmp_path / "gate", tmp_path / "gated.py"
+    # Each run shuts a gate of its own, and cannot end before the test opens that, since its writes wait for it.
+    gates, gated = tmp_path / "gates", tmp_path / "gated.py"
+    gates.mkdir()
     gated.write_text(
-        "import asyncio, os\nfrom strategies.no_cache import NoCache\n"
+        "import asyncio, pathlib\nfrom strategies.no_cache import NoCache\n"
+        f"GATES = pathlib.Path({str(gates)!r})\n"
         "class Gated(NoCache):\n"
+        "    async def setup(self):\n"
+        "        if 'serial' not in self.prefix:\n"
+        "            (GATES / self.prefix).touch()\n"
         "    async def write(self, change):\n"
-        f"        while not os.path.exists({str(gate)!r}):\n"
+        "        while (GATES / self.prefix).exists():\n"
         "            await asyncio.sleep(0.05)\n"
         "        await super().write(change)\n"
     )
@@ -74,14 +79,15 @@ def test_a_worker_that_joins_during_a_run_takes_no_users_into_the_next(cluster, 
         peers = [each for each in psutil.Process(master.pid).net_connections() if each.laddr.port == int(cluster.port)]
         return sum(each.status == "ESTABLISHED" for each in peers) == 2
 
-    wait_until(heard_from_both)
-    gate.touch()
+    for _ in range(2):  # in the second run it is the first worker that has to be back
+        (gate,) = wait_until(lambda: list(gates.iterdir()))
+        wait_until(heard_from_both)
+        gate.unlink()
     output = master.communicate(timeout=90)[0]
     history = Result(cluster.out).history("gated-50")
     assert set(history.user) == set(range(50)), output
-    assert history.measured.sum() == pytest.approx(600 * 1.5, rel=0.15)
-    assert late.wait(30) == 0
-    assert first.poll() in (None, 0)  # it may not have been back in time to be dismissed
+    assert history.measured.sum() == len(scheduled(Result(cluster.out).run_folder("gated-50")))
+    assert (late.wait(30), first.wait(30)) == (0, 0)
 
 
 @pytest.mark.parametrize("wrong", ["database number", "redis", "redis replica", "database name", "postgres"])
