@@ -1,5 +1,7 @@
 import os
+from functools import partial
 
+import forced
 import pytest
 
 from harness.servers.addresses import ignore_client_variables
@@ -18,10 +20,20 @@ def supervisor():
 
 
 @pytest.fixture(scope="session")
-def addresses(supervisor):
+def servers(supervisor):
     servers = Servers(supervisor, ServerChoice())
     servers.wait()
+    return servers
+
+
+@pytest.fixture(scope="session")
+def addresses(servers):
     return servers.addresses
+
+
+@pytest.fixture
+def force(servers, tmp_path):
+    return partial(forced.force, servers, tmp_path)
 
 
 @pytest.fixture(scope="class")
