@@ -231,7 +231,7 @@ class TestTheRuleInTheDocs:
                 connection = await postgres.connect(where.postgres, "pg_catalog", name)
                 await postgres.remove_run(connection, name)
                 await connection.close()
-            return figures | {"entry_bytes": None}
+            return figures.model_dump(exclude={"entry_bytes"})
 
         # These two differ from cdc_notify only in their feeds, which take long to set up and never touch Redis.
         for run in plan.make(sorted(set(specs.shipped()) - {"cdc_debezium", "cdc_wal"}), ["quiet"]).runs:
