@@ -186,7 +186,7 @@ class Play:
         spool = Spool(self._folder, self.workload)
         spool.add(0, self._recorder.take())
         spool.finish([self._start_ns], self._evictions, self._start_ns)
-        facts = self._facts(spool.operations, await self.database.fetchval(tables.COUNT_COMMITS))
+        facts = self._facts(spool, await self.database.fetchval(tables.COUNT_COMMITS))
         write_json(self._folder / FACTS, facts.model_dump(mode="json"))
         return Judged(self._folder)
 
@@ -270,7 +270,7 @@ class Play:
         now = monotonic_ns()
         return Firing(0, 0, now, now, self.workload.faults[0].share or 0, {})
 
-    def _facts(self, operations, commits):
+    def _facts(self, spool, commits):
         """What only the master's probes or a timed window could tell is zero."""
         for firing in self._faults.fired:
             firing.start_ns, firing.end_ns = firing.start_ns - self._start_ns, firing.end_ns - self._start_ns
@@ -281,9 +281,10 @@ class Play:
         worker |= {"drained": True, "feed_heard_all": True, "own_connection": recorder.left_seam}
         worker |= {"code_files": {}, "foreign_files": []}
         sizes = dict.fromkeys(("keys", "cache_bytes", "overhead_bytes", "entries_seen", "table_rows"), 0)
-        observed = {"workers": [worker], "commits": commits, "operations": operations, "clock_doubt_ns": 0}
+        observed = {"workers": [worker], "commits": commits, "operations": spool.operations, "calls": spool.calls}
         observed |= {"memory": sizes | {"retained_wal_bytes": None, "evictions": None}, "memory_series": []}
         observed |= {"sampled": {"samples": 0, "cached": 0, "behind": 0, "stuck": 0, "error": None}, "serial": None}
+        observed |= {"clock_doubt_ns": 0}
         return Facts(
             format=FORMAT, history_format=FORMAT, strategy=self.spec.name, code="", code_files={},
             workload="forced", sweep={}, repeat=1, command="", started="", machine={}, versions={},
