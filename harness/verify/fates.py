@@ -28,14 +28,16 @@ class Fates:
 
     def came_in_the_end(self, write: Column) -> Column:
         """A command landed for it after its commit, or the feed reported it."""
-        landed = np.isin(self._history.write_id[write], self._traces.invalidated_after_commit)
+        # Nearly every write is among them, and pandas hashes them where NumPy would sort.
+        landed = pd.Index(self._history.write_id[write]).isin(self._traces.invalidated_after_commit)
         return landed | np.isin(write, self._reported)
 
     def failed_or_cut_off(self, write: Column) -> Column:
         write_id = self._history.write_id[write]
         failed = np.isin(write_id, self._traces.failed_to_invalidate)
         # A write that died has lost nothing if writers never invalidate after their commit, or if a feed does it.
-        cut_off = (self._history.outcome[write] != OK) & self._writers_invalidate & ~self.came_in_the_end(write)
+        cut_off = (self._history.outcome[write] != OK) & self._writers_invalidate
+        cut_off[cut_off] = ~self.came_in_the_end(write[cut_off])
         return failed | cut_off
 
     def missed_from_ns(self, write: Column) -> Column:
