@@ -15,7 +15,7 @@ from harness.results.records import LOAD, LOST_TIMER
 from harness.seam.node import Connections, Job, Node
 from harness.seam.operations import Write
 from harness.seam.origin import Origin
-from harness.seam.wire import Command
+from harness.seam.wire import Command, Line
 from harness.workload.schema import Workload
 
 OUTSIDER, CONSUMER = -2, -3  # in the place of a node's number
@@ -49,8 +49,8 @@ class LoadNode(Node):
         await asyncio.sleep(0)  # the cancellations land before the connections go
         await self.connections.close()
 
-    def call_cache(self, commands: Sequence[Command], connection: Any = None) -> Awaitable[list[Any]]:
-        return self._policy.to_cache(self._send, commands, connection)
+    def call_cache(self, commands: Sequence[Command], line: Line | None = None) -> Awaitable[list[Any]]:
+        return self._policy.to_cache(self._send, commands, line)
 
     def call_db(self, step: str, run: Job, *args: Any) -> Awaitable[Any]:
         return self._policy.to_database(run, args)

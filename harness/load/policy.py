@@ -12,11 +12,11 @@ from harness.load.recorder import Recorder
 from harness.seam.commands import CHANGE_NOTHING
 from harness.seam.node import CacheFault, Job
 from harness.seam.origin import origin
-from harness.seam.wire import Command
+from harness.seam.wire import Command, Line
 from harness.workload.faults import KINDS, CacheFailure, FaultKind, Firing
 from harness.workload.schema import Delay, Workload
 
-Send = Callable[[Sequence[Command], Any], Awaitable[list[Any]]]
+Send = Callable[[Sequence[Command], Line | None], Awaitable[list[Any]]]
 
 
 class NodeDead(asyncio.CancelledError):
@@ -75,11 +75,11 @@ class CallPolicy:
     def die(self) -> None:
         self.dead, self._undisturbed = True, False
 
-    def to_cache(self, send: Send, commands: Sequence[Command], connection: Any) -> Awaitable[list[Any]]:
+    def to_cache(self, send: Send, commands: Sequence[Command], line: Line | None) -> Awaitable[list[Any]]:
         self.recorder.commands += len(commands)
         if self._undisturbed and commands[0][0] in CHANGE_NOTHING and len(commands) == 1:
-            return send(commands, connection)
-        return self._to_cache(send, commands, connection)
+            return send(commands, line)
+        return self._to_cache(send, commands, line)
 
     def to_database(self, run: Job, args: Sequence[Any]) -> Awaitable[Any]:
         if self.dead:
@@ -88,7 +88,7 @@ class CallPolicy:
         there, back = self._db_stalls.draw() if self._db_stalls.share else (0, 0)
         return self._stalled(there, back, run, args) if there or back else run(*args)
 
-    async def _to_cache(self, send: Send, commands: Sequence[Command], connection: Any) -> list[Any]:
+    async def _to_cache(self, send: Send, commands: Sequence[Command], line: Line | None) -> list[Any]:
         there, back = self._cache_stalls.draw() if self._cache_stalls.share else (0, 0)
         replies, sent_ns = None, 0
         try:
@@ -101,7 +101,7 @@ class CallPolicy:
                 raise CacheFault("injected: Redis could not be reached")
             sent_ns = monotonic_ns()
             try:
-                replies = await send(commands, connection)
+                replies = await send(commands, line)
             except asyncio.CancelledError:
                 replies = [b"?"] * len(commands)  # on its way, so Redis runs it
                 raise

@@ -18,7 +18,7 @@ from harness.results.facts import SampleFacts
 from harness.seam.commands import CHANGE_NOTHING, SCRIPTS, keys_of, without_transaction
 from harness.seam.node import Connections, Node
 from harness.seam.operations import Read
-from harness.seam.wire import Command
+from harness.seam.wire import Command, Line
 from harness.servers.addresses import Addresses, redact
 from harness.workload.arrivals import Arrivals
 from harness.workload.schema import Workload
@@ -54,14 +54,14 @@ class PeekingNode(Node):
             return None
         return (stamp[1], holders.get(stamp)) if stamp and stamp[0] == item else None
 
-    def call_cache(self, commands: Sequence[Command], connection: Any = None) -> Awaitable[list[Any]]:
+    def call_cache(self, commands: Sequence[Command], line: Line | None = None) -> Awaitable[list[Any]]:
         for name, *_ in commands:
             if name not in CHANGE_NOTHING and name not in SCRIPTS:
                 raise RuntimeError(f"peek() must not change the cache, and sent {name}")
-        return self._note_holders(commands, connection)
+        return self._note_holders(commands, line)
 
-    async def _note_holders(self, commands: Sequence[Command], connection: Any) -> list[Any]:
-        replies = await self.wire.send(commands, connection)
+    async def _note_holders(self, commands: Sequence[Command], line: Line | None) -> list[Any]:
+        replies = await self.wire.send(commands, line)
         for command, reply in without_transaction(commands, replies):
             for place, part in enumerate(reply if isinstance(reply, list) else [reply]):
                 if (stamp := values.find(part)) and (keys := keys_of(command)):

@@ -15,7 +15,7 @@ from harness.results.figures import Calls
 from harness.seam.feeds import event_for
 from harness.seam.node import Connections, Job, Node
 from harness.seam.operations import SELECT_VALUE, Operation, Read, Write
-from harness.seam.wire import Command
+from harness.seam.wire import Command, Line
 from harness.servers import keyspace, postgres
 from harness.servers.addresses import Addresses
 from harness.workload.schema import Workload
@@ -38,9 +38,9 @@ class _CountingNode(Node):
         self._performed: list[Operation] = []
         super().__init__(*args)
 
-    def call_cache(self, commands: Sequence[Command], connection: Any = None) -> Awaitable[list[Any]]:
+    def call_cache(self, commands: Sequence[Command], line: Line | None = None) -> Awaitable[list[Any]]:
         self.commands += len(commands)
-        return super().call_cache(commands, connection)
+        return super().call_cache(commands, line)
 
     async def call_db(self, step: str, run: Job, *args: Any) -> Any:
         self.queries += 1

@@ -17,7 +17,8 @@ from harness.model.layout import as_text
 from harness.seam.commands import BLOCKING, REFUSED, reason_for_abort
 from harness.seam.exits import WatchedExits
 from harness.seam.guard import Call, Guard
-from harness.seam.wire import Command, Wire
+from harness.seam.messages import Messages
+from harness.seam.wire import Command, Line, Wire
 
 
 @lru_cache
@@ -58,19 +59,23 @@ def _raised(result: Any) -> Any:
 
 
 class Cache(WatchedExits):
-    def __init__(self, wire: Wire, call: Call, leave_seam: Callable[[], object], guard: Guard | None) -> None:
+    def __init__(
+        self, wire: Wire, call: Call, leave_seam: Callable[[], object], guard: Guard | None, messages: Messages
+    ) -> None:
         super().__init__(connection_pool=wire.pool)
-        self._leave_seam, self._guard = leave_seam, guard
+        self._leave_seam, self._guard, self._messages, self._new_line = leave_seam, guard, messages, wire.line
         self._call: Call = guard.call if guard else call
 
     async def execute_command(self, *args: Any, **options: Any) -> Any:
+        if _words(args[0])[0] == "CLIENT":
+            return _raised(_parsed(self, args[0], await self._messages.client_command(_command(args)), options))
         command = _permitted(args)
-        connection = await self._pool.get_connection() if command[0] in BLOCKING else None
+        line = self._new_line() if command[0] in BLOCKING else None
         try:
-            (reply,) = await self._call((command,), connection)
+            (reply,) = await self._call((command,), line)
         finally:
-            if connection:
-                await self._pool.release(connection)
+            if line:
+                line.release()
         return _raised(_parsed(self, args[0], reply, options))
 
     async def get(self, name: Any) -> Any:
@@ -109,7 +114,10 @@ class Cache(WatchedExits):
             self._guard.scripts.source(source)
 
     def pipeline(self, transaction: bool = True, shard_hint: str | None = None) -> Pipeline:
-        return _Batch(self, transaction)
+        return Batch(self, transaction)
+
+    def pubsub(self, **options: Any) -> Any:
+        return self._messages.listener(**options)
 
 
 class Script:
@@ -127,15 +135,17 @@ class Script:
         return reply
 
 
-class _Batch(WatchedExits, Pipeline):  # type: ignore[misc]  # a clash among the bases of Redis itself
+class Batch(WatchedExits, Pipeline):  # type: ignore[misc]  # a clash among the bases of Redis itself
     """A pipeline is one call at the seam. After WATCH, or if it may block, it has a connection to itself."""
 
     def __init__(self, cache: Cache, transaction: bool) -> None:
         Pipeline.__init__(self, cache._pool, cache.response_callbacks, transaction, None)
         self._call, self._leave_seam = cache._call, cache._leave_seam
+        self._new_line = cache._new_line
+        self._line: Line | None = None
 
     async def immediate_execute_command(self, *args: Any, **options: Any) -> Any:
-        self.connection = self.connection or await self._pool.get_connection()
+        self._line = self._line or self._new_line()
         (reply,) = await self._send([_command(args) if args[0] == "WATCH" else _permitted(args)])
         self.watching = args[0] != "UNWATCH"
         return _raised(_parsed(self, args[0], reply, options))
@@ -158,10 +168,16 @@ class _Batch(WatchedExits, Pipeline):  # type: ignore[misc]  # a clash among the
         finally:
             await self.reset()
 
+    async def reset(self) -> None:  # type: ignore[override]
+        if self._line:
+            self._line.release()
+        self._line = None
+        await super().reset()
+
     async def _send_plainly(self, stack: Any) -> list[Any]:
         commands = [_permitted(args) for args, _ in stack]
-        if not self.connection and any(command[0] in BLOCKING for command in commands):
-            self.connection = await self._pool.get_connection()
+        if not self._line and any(command[0] in BLOCKING for command in commands):
+            self._line = self._new_line()
         return await self._send(commands)
 
     async def _send_atomically(self, stack: Any) -> list[Any]:
@@ -181,7 +197,7 @@ class _Batch(WatchedExits, Pipeline):  # type: ignore[misc]  # a clash among the
 
     async def _send(self, commands: Sequence[Command]) -> list[Any]:
         try:
-            return await self._call(commands, self.connection)
+            return await self._call(commands, self._line)
         except ConnectionError as error:
             # An injected fault is a subclass. It leaves the connection whole, and must stay known as injected.
             if not self.watching or type(error) is not ConnectionError:

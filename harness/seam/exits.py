@@ -11,7 +11,7 @@ _HARMLESS_METHODS = frozenset(("__init__", "__repr__", "get_encoder", "reset"))
 
 
 class WatchedExits(Redis):
-    """`pubsub()`, `monitor()`, `json().pipeline()` and every other way out begin by reading `connection_pool`."""
+    """`monitor()`, `json().pipeline()` and every other way out begin by reading `connection_pool`."""
 
     _leave_seam: Callable[[], object]
 

@@ -16,10 +16,12 @@ from harness.model.kinds import NONE
 from harness.model.layout import Layout
 from harness.seam.cache import Cache
 from harness.seam.guard import Call, Guard
+from harness.seam.messages import Listener, Message, Messages
 from harness.seam.origin import Origin
 from harness.seam.pool import Pool
+from harness.seam.subscriber import Subscriber
 from harness.seam.tasks import Tasks
-from harness.seam.wire import Command, Wire
+from harness.seam.wire import Command, Line, Wire
 from harness.servers.addresses import Addresses
 from harness.workload.schema import Workload
 
@@ -38,6 +40,7 @@ class Connections:
     def __init__(self, addresses: Addresses, name: str, size: int, multiplexed: bool = True) -> None:
         self.redis_url, self._is_guest = addresses.redis, not addresses.private
         self.wire = Wire(addresses.redis, name, multiplexed)
+        self.subscribers: list[Subscriber] = []
         self.primary = Pool(addresses.postgres, name, size)
         self.replica = Pool(addresses.replica, name, size) if addresses.replica else None
 
@@ -51,6 +54,8 @@ class Connections:
     async def close(self) -> None:
         for pool in filter(None, (self.primary, self.replica)):
             pool.close()
+        for subscriber in self.subscribers:
+            await subscriber.close()
         await self.wire.close()
 
 
@@ -71,7 +76,10 @@ class Node:
         self.tasks = Tasks(self.background_failed)
         self.modules.start_task = self.tasks.start
         self.left_seam = False
-        self.cache = Cache(self.wire, self.call_cache, self.leave_seam, connections.guard(layout.name, self.call_cache))
+        self.messages = Messages(self, self.wire.pool)
+        self.cache = Cache(
+            self.wire, self.call_cache, self.leave_seam, connections.guard(layout.name, self.call_cache), self.messages
+        )
         self.db = _Sql(self)
         with self.entered():
             self.strategy = spec.build(workload, self.modules, self)
@@ -80,12 +88,27 @@ class Node:
         """Inside, this node's code runs, and what it starts belongs to the node."""
         return running_on(self.modules)
 
-    def call_cache(self, commands: Sequence[Command], connection: Any = None) -> Awaitable[list[Any]]:
-        return self.wire.send(commands, connection)
+    def call_cache(self, commands: Sequence[Command], line: Line | None = None) -> Awaitable[list[Any]]:
+        return self.wire.send(commands, line)
 
     def call_db(self, step: str, run: Job, *args: Any) -> Awaitable[Any]:
         """`step` names the call: one of operations.STEPS, or a strategy's own SQL."""
         return run(*args)
+
+    def call_aside(self, name: str, run: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
+        """A command that sets up a subscription or tracking."""
+        return run()
+
+    def new_subscriber(self) -> Subscriber:
+        self.connections.subscribers.append(Subscriber(self.wire.pool))
+        return self.connections.subscribers[-1]
+
+    async def send_tracking(self, command: Command) -> Any:
+        self.wire.multiplex()
+        return (await self.wire.send([command]))[0]
+
+    def message_arrived(self, listener: Listener, message: Message) -> None:
+        listener.deliver(message)
 
     def loaded(self, item: int, version: int, reader: Origin) -> None:
         """A load has been answered, beneath any delay."""

@@ -9,15 +9,51 @@ from collections.abc import Awaitable, Sequence
 from typing import Any
 
 import hiredis
+from redis.asyncio import ConnectionPool
 from redis.asyncio.connection import DefaultParser, Encoder
 from redis.exceptions import ConnectionError, ResponseError
 
 from harness.servers import keyspace
 
 Command = tuple[Any, ...]
-_INCOMPLETE = object()
+INCOMPLETE = object()
 _WARM_POOL = 50
 _encode = Encoder("utf-8", "strict", False).encode
+
+
+def new_reader() -> hiredis.Reader:
+    return hiredis.Reader(replyError=DefaultParser.parse_error, notEnoughData=INCOMPLETE)
+
+
+async def take_over(pool: ConnectionPool, protocol: asyncio.Protocol) -> tuple[Any, Any]:
+    """A new connection and its transport. redis-py does the handshake (TLS, password, database), and no more."""
+    connection: Any = pool.make_connection()
+    await connection.connect()
+    connection._writer.transport.set_protocol(protocol)
+    return connection, connection._writer.transport
+
+
+class Line:
+    """A connection for one caller alone, as WATCH and blocking commands need. It is taken at the first command."""
+
+    def __init__(self, pool: ConnectionPool, spare: list[Any]) -> None:
+        self.watching = False
+        self._pool, self._spare = pool, spare
+        self._connection: Any = None
+
+    async def exchange(self, commands: Sequence[Command]) -> list[Any]:
+        for name in (command[0] for command in commands if command[0] in ("WATCH", "EXEC", "UNWATCH")):
+            self.watching = name == "WATCH"
+        if self._connection:
+            return await _exchange(self._connection, commands)
+        self._connection = self._spare.pop() if self._spare else await self._pool.get_connection()
+        return (await _exchange(self._connection, [("UNWATCH",), *commands]))[1:]
+
+    def release(self) -> None:
+        """Without a call of its own: the connection's next user sends the UNWATCH."""
+        if self._connection:
+            self._spare.append(self._connection)
+        self._connection, self.watching = None, False
 
 
 class Wire(asyncio.Protocol):
@@ -27,15 +63,16 @@ class Wire(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._opening = asyncio.Lock()
         self._transport: Any = None
+        self._spare: list[Any] = []
         self._outgoing: list[bytes] = []
         self._waiting: deque[tuple[asyncio.Future[list[Any]], int]] = deque()
         self._replies: list[Any] = []
         self.dropped = False  # a connection broke while commands were under way
 
-    def send(self, commands: Sequence[Command], connection: Any = None) -> Awaitable[list[Any]]:
+    def send(self, commands: Sequence[Command], line: Line | None = None) -> Awaitable[list[Any]]:
         """One reply for each command; an error reply is an exception object in its place."""
-        if connection is not None:
-            return _exchange(connection, commands)
+        if line is not None:
+            return line.exchange(commands)
         if self._transport is None:
             return self._open_and_send(commands) if self._multiplexed else self._send_pooled(commands)
         count = len(commands)
@@ -50,6 +87,13 @@ class Wire(asyncio.Protocol):
         self._waiting.append((future, count))
         return future
 
+    def line(self) -> Line:
+        return Line(self.pool, self._spare)
+
+    def multiplex(self) -> None:
+        """From now on. Redis tracks keys by the connection that read them."""
+        self._multiplexed = True
+
     async def open(self) -> None:
         if not self._multiplexed:
             # A cold pool meets the first burst with a storm of handshakes, and the races of that outlive the warm-up.
@@ -58,12 +102,8 @@ class Wire(asyncio.Protocol):
             return
         async with self._opening:
             if self._transport is None:
-                # redis-py does the handshake (TLS, password, database); then the socket is ours.
-                self._connection: Any = self.pool.make_connection()
-                await self._connection.connect()
-                self._reader = hiredis.Reader(replyError=DefaultParser.parse_error, notEnoughData=_INCOMPLETE)
-                self._transport = self._connection._writer.transport
-                self._transport.set_protocol(self)
+                self._reader = new_reader()
+                self._connection, self._transport = await take_over(self.pool, self)
 
     async def close(self) -> None:
         if self._transport is not None:
@@ -74,7 +114,7 @@ class Wire(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._reader.feed(data)
         next_reply, waiting, replies = self._reader.gets, self._waiting, self._replies
-        while (reply := next_reply()) is not _INCOMPLETE:
+        while (reply := next_reply()) is not INCOMPLETE:
             replies.append(reply)
             if len(replies) == waiting[0][1]:
                 future = waiting.popleft()[0]
