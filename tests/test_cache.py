@@ -109,7 +109,7 @@ def test_answers_as_redis_py_does(addresses, multiplexed, private):
 def test_an_aborted_transaction_gives_the_error_behind_it(addresses):
     async def test(node, plain, name):
         commands = [("MULTI",), ("GET", name), ("SET", name, 1), ("EXEC",)]
-        late = await node.wire.pool.get_connection()
+        late = node.wire.line()
         queued = await node.wire.send(commands[:-1], late)
         await plain.config_set("maxmemory-policy", "noeviction")
         await plain.config_set("maxmemory", 1)
@@ -146,8 +146,6 @@ def test_every_way_out_of_the_seam_is_noticed(addresses):
         lambda cache: cache.get_connection_kwargs(),
         lambda cache: cache.client(),
         lambda cache: cache.monitor(),
-        lambda cache: cache.pubsub(),
-        lambda cache: cache.keyspace_notifications(),
         lambda cache: cache.json().pipeline(),
         lambda cache: cache.pipeline().connection_pool,
         lambda cache: cache.pipeline().pipeline(),
@@ -157,6 +155,8 @@ def test_every_way_out_of_the_seam_is_noticed(addresses):
         await many_commands(node.cache, name)
         async with node.cache.lock(f"{name}:lock") as lock:
             assert await lock.owned()
+        async with node.cache.pubsub() as listener:
+            await listener.subscribe(name)
         assert node.cache.json() and repr(node.cache)
         assert not node.left_seam
         for way_out in ways_out:

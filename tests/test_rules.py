@@ -216,6 +216,7 @@ def test_the_ttl_bounds_only_an_entry_that_is_known_to_expire(entry_expires, cal
 def struck_by(kind, start, end, rows, calls, worker=None, **settings):
     """The summary, the stale reads that the fault is charged with, and the causes that occur."""
     firing = {"fault": 0, "number": 0, "start_ns": start * MS, "end_ns": end * MS, "share": 0, "hit": {"things": 1}}
+    firing["node"] = 0 if kind == "node_crash" else None
     summary = summary_of(
         rows, calls, worker={"firings": [firing]} | (worker or {}), faults=[{"kind": kind}], **settings
     )
@@ -271,9 +272,10 @@ def test_a_dead_timer_is_a_lost_invalidation_only_if_others_invalidate(calls, wo
     assert ("left nothing stale" in said, "is not known" in said) == (caused == 0, caused is None)
 
 
-def test_a_read_before_the_crash_is_not_the_crashs():
+@pytest.mark.parametrize("in_flight", [[], [for_write(0, 100, result=FAILED)]])
+def test_a_read_before_the_crash_is_not_the_crashs(in_flight):
     rows = [write(1, 5), write(0, 50), read(0, 60), read(0, 400)]
-    calls = [fill(0, 0), for_write(1, 40), for_write(0, 100, call=LOST_TIMER)]
+    calls = [fill(0, 0), for_write(1, 40), for_write(0, 100, call=LOST_TIMER), *in_flight]
     assert struck_by("node_crash", 100, 101, rows, calls)[1:] == (1, {"invalidation_pending", "invalidation_lost"})
 
 

@@ -51,9 +51,11 @@ class Faults:
         self._crashes += 1
         await self._clock.until(firing.start_ns - _SUCCESSORS_LEAD_NS)
         successor = self._fleet.build(number, life=self._crashes)
+        successor.on_standby = True
         await successor.start()  # beforehand, so that the other operations never wait for it
         await self._begin(firing)
         victim, firing.start_ns = self._fleet.replace(successor), monotonic_ns()
+        firing.node = number
         firing.count("nodes")
         firing.count("timers", len(victim.tasks.pending))
         firing.count("operations", self._users.crash(victim))

@@ -59,6 +59,7 @@ class Fleet:
         """Returns the node that had its number."""
         place = [node.number for node in self.nodes].index(successor.number)
         predecessor, self.nodes[place] = self.nodes[place], successor
+        successor.on_standby = False
         return predecessor
 
     async def _import_for_successors(self) -> None:

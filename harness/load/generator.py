@@ -121,8 +121,8 @@ class Generator:
         problems = []
         if stuck:
             problems.append(f"{len(stuck)} users' operations ignored their timeout, so the history is incomplete")
-        if any(node.wire.dropped for node in self._running):
-            problems.append("a connection to Redis broke with commands under way, which the workload did not ask for")
+        if any(node.connections.dropped for node in self._running):
+            problems.append("a connection to Redis broke while it was in use, which the workload did not ask for")
         if self._users.never_started > MAX_NEVER_STARTED:
             problems.append("the generator was overloaded, and was stopped early; lower rate or add workers")
         return problems
@@ -138,6 +138,7 @@ class Generator:
         gc.collect()  # a dropped future tells of its error only then
         for node in self._running:
             node.tasks.report_errors()
+            node.close_inboxes()
         self._hand_in()
         return EndFacts(
             drained=drained,
@@ -169,7 +170,7 @@ class Generator:
 
     def _is_drained(self, since_ns: int) -> bool:
         feed_is_idle = not self._consumer or self._consumer.idle_since(since_ns)
-        return feed_is_idle and not any(node.tasks.pending for node in self._running)
+        return feed_is_idle and not any(node.tasks.pending or node.awaits_messages for node in self._running)
 
     async def _keep_house(self) -> None:
         sharing, beat = loop_health.LockSharing(), 0

@@ -17,6 +17,7 @@ from harness.workload.faults import KINDS, CacheFailure, FaultKind, Firing
 from harness.workload.schema import Delay, Workload
 
 Send = Callable[[Sequence[Command], Line | None], Awaitable[list[Any]]]
+_UNREACHABLE, _REPLY_LOST = "injected: Redis could not be reached", "injected: the reply from Redis was lost"
 
 
 class NodeDead(asyncio.CancelledError):
@@ -43,6 +44,9 @@ class ActiveFaults:
                 return failure
         return None
 
+    def loses_message(self) -> bool:
+        return any(kind.loses_message(firing, self._chance) for kind, firing in self._firings)
+
     def rolls_back(self) -> bool:
         return bool(self._firings) and any(kind.rolls_back(firing, self._chance) for kind, firing in self._firings)
 
@@ -61,6 +65,10 @@ class _Stalls:
         self._recorder.stalled_ns += stall
         return (stall, 0) if chance < self.share / 2 else (0, stall)
 
+    def draw_one_way(self) -> int:
+        """No operation waits for this one, so it is not added up."""
+        return self._random.randint(*self._range) if self._random.random() < self.share else 0
+
 
 class CallPolicy:
     def __init__(
@@ -68,8 +76,10 @@ class CallPolicy:
     ) -> None:
         self.node, self.clock, self.recorder, self.faults = node, clock, recorder, faults
         self.dead = False
+        self.answered_ns = 0  # when a caller last got replies that had passed through here
         self._db_stalls = _Stalls(workload.delays.db, Random(f"{seed}:db"), recorder)
         self._cache_stalls = _Stalls(workload.delays.cache, Random(f"{seed}:cache"), recorder)
+        self.stall_of_message_ns = _Stalls(workload.delays.cache, Random(f"{seed}:messages"), recorder).draw_one_way
         self._undisturbed = not workload.delays.cache.share and not workload.faults
 
     def die(self) -> None:
@@ -78,8 +88,19 @@ class CallPolicy:
     def to_cache(self, send: Send, commands: Sequence[Command], line: Line | None) -> Awaitable[list[Any]]:
         self.recorder.commands += len(commands)
         if self._undisturbed and commands[0][0] in CHANGE_NOTHING and len(commands) == 1:
-            return send(commands, line)
+            answer = send(commands, line)
+            if not isinstance(answer, asyncio.Future):
+                return self._awaited(commands, answer)
+            if (exchanges := origin.get().exchanges) is not None:
+                exchanges.append((commands, answer))
+            return answer
         return self._to_cache(send, commands, line)
+
+    async def aside(self, run: Job) -> Any:
+        """A command for a subscription or for tracking. It changes no key, so it is not traced."""
+        self.recorder.commands += 1
+        there, back = self._cache_stalls.draw() if self._cache_stalls.share else (0, 0)
+        return await self._stalled(there, back, self._unless_it_fails, [run])
 
     def to_database(self, run: Job, args: Sequence[Any]) -> Awaitable[Any]:
         if self.dead:
@@ -98,7 +119,7 @@ class CallPolicy:
                 raise NodeDead
             failure = self.faults.cache_failure()
             if failure is CacheFailure.BEFORE_REDIS:
-                raise CacheFault("injected: Redis could not be reached")
+                raise CacheFault(_UNREACHABLE)
             sent_ns = monotonic_ns()
             try:
                 replies = await send(commands, line)
@@ -110,8 +131,26 @@ class CallPolicy:
         if back:
             await self.clock.sleep(back)
         if failure is CacheFailure.AFTER_REDIS:
-            raise CacheFault("injected: the reply from Redis was lost")
+            raise CacheFault(_REPLY_LOST)
+        return self._handed_over(commands, replies)
+
+    async def _awaited(self, commands: Sequence[Command], answer: Awaitable[list[Any]]) -> list[Any]:
+        return self._handed_over(commands, await answer)
+
+    def _handed_over(self, commands: Sequence[Command], replies: list[Any]) -> list[Any]:
+        self.answered_ns = monotonic_ns()
+        if (exchanges := origin.get().exchanges) is not None:
+            exchanges.append((commands, replies))
         return replies
+
+    async def _unless_it_fails(self, run: Job) -> Any:
+        failure = self.faults.cache_failure()
+        if failure is CacheFailure.BEFORE_REDIS:
+            raise CacheFault(_UNREACHABLE)
+        result = await run()
+        if failure is CacheFailure.AFTER_REDIS:
+            raise CacheFault(_REPLY_LOST)
+        return result
 
     async def _stalled(self, there: int, back: int, run: Job, args: Sequence[Any]) -> Any:
         if there:

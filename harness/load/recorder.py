@@ -1,5 +1,6 @@
 """What a worker writes down: operations, the calls that explain them, counts and errors."""
 
+import re
 import traceback
 from asyncio import CancelledError
 from collections.abc import Sequence
@@ -12,18 +13,38 @@ from redis.exceptions import NoScriptError, OutOfMemoryError
 
 from harness.model import values
 from harness.model.kinds import NONE
-from harness.model.layout import Layout, as_text, subject_of
+from harness.model.layout import Layout, as_text, row_of, subject_of
 from harness.results.facts import ErrorKind
-from harness.results.records import APPLIED, CACHE, FAILED, READER, REFUSED, UNCLEAR, Batch, pack_call
+from harness.results.records import (
+    APPLIED,
+    CACHE,
+    FAILED,
+    MESSAGE,
+    MISSED,
+    PUBLISHES,
+    READER,
+    REDIS,
+    REFUSED,
+    UNCLEAR,
+    Batch,
+    pack_call,
+)
 from harness.seam.commands import CHANGE_NOTHING, DELETES, SCRIPTS, keys_of, without_transaction
 from harness.seam.node import Injected
+from harness.seam.operations import Write
 from harness.seam.origin import Origin
 from harness.seam.wire import Command
 from harness.servers.addresses import redact
 
 _MAX_ERROR_KINDS = 20
+_KEYS_TOLD_APART = 8  # of one product, in one delete
 _STORED = [b"OK"]
 _HARNESS = str(Path(__file__).parents[1])
+_BETWEEN_KEYS = re.compile(r"[\s,;|\"'\x00-\x1f]+")
+
+
+class _FromRedis(Origin):
+    actor = REDIS
 
 
 class Recorder:
@@ -60,7 +81,7 @@ class Recorder:
             _, key, value = commands[0][:3]
             if stamp := values.find(value):
                 subject, page = self.layout.subject(stamp[0])
-                self.call(CACHE, by, node, subject, sent_ns, page, stamp[1], "SET", _digest(key))
+                self.call(CACHE, by, node, subject, sent_ns, page, stamp[1], "SET", digest(key))
             return
         for command, reply in without_transaction(commands, replies or [None] * len(commands)):
             name = command[0]
@@ -74,19 +95,58 @@ class Recorder:
                 result = REFUSED
             elif name in SCRIPTS and not reply:
                 result = UNCLEAR
+            elif name in DELETES and not reply:
+                result = MISSED
             if isinstance(reply, NoScriptError):
                 continue  # the script follows in full
-            stamp = None if name in DELETES else next(filter(None, map(values.find, reversed(command[-6:]))), None)
+            if name in PUBLISHES:
+                for subject in self._subjects_in(command[1:]) if by.actor != READER else ():
+                    self.call(CACHE, by, node, subject, sent_ns, command=name, result=result)
+                continue
+            if name in DELETES:
+                for subject, key in self._deleted(by, keys) if by.actor != READER else ():
+                    self.call(CACHE, by, node, subject, sent_ns, NONE, NONE, name, key, result)
+                continue
+            stamp = next(filter(None, map(values.find, reversed(command[-6:]))), None)
             if stamp:
                 subject, page = self.layout.subject(stamp[0])
                 self.call(
-                    CACHE, by, node, subject, sent_ns, page, stamp[1], name, _digest(keys[0] if keys else ""), result
+                    CACHE, by, node, subject, sent_ns, page, stamp[1], name, digest(keys[0] if keys else ""), result
                 )
             if by.actor != READER:
                 others = dict(zip(map(subject_of, reversed(keys)), reversed(keys), strict=True))
                 for other, key in others.items():
                     if other != NONE and not (stamp and other == subject):
-                        self.call(CACHE, by, node, other, sent_ns, NONE, NONE, name, _digest(key), result)
+                        self.call(CACHE, by, node, other, sent_ns, NONE, NONE, name, digest(key), result)
+
+    def message(self, node: int, message: Sequence[Any], arrived_ns: int, result: int, done_ns: int) -> None:
+        """One row for each subject that it names, or one without a subject."""
+        *_, channel, data = message
+        subjects = self._subjects_in([channel, *data] if isinstance(data, list) else [channel, data])
+        stamp = values.find(data)
+        for subject in subjects or [NONE]:
+            carried, page = self.layout.subject(stamp[0]) if stamp else (NONE, NONE)
+            version = stamp[1] if stamp and carried == subject else NONE
+            self.call(MESSAGE, _FromRedis(), node, subject, arrived_ns, page, version, result=result, done_ns=done_ns)
+
+    def _subjects_in(self, parts: Sequence[Any]) -> set[int]:
+        """Those whose keys or values are in a message or its channel."""
+        words = (word for part in parts for word in _BETWEEN_KEYS.split(as_text(part)) if ":" in word)
+        carried = {self.layout.subject(stamp[0])[0] for part in parts if (stamp := values.find(part))}
+        return carried | set(map(subject_of, words)) - {NONE}
+
+    def _deleted(self, by: Origin, keys: Sequence[Any]) -> list[tuple[int, int]]:
+        """Subjects, each with a key's digest. A category's many pages take one row, with 0 for the key."""
+        by_subject: dict[int, list[Any]] = {}
+        for key in keys:
+            by_subject.setdefault(subject_of(key), []).append(key)
+        if (unnamed := by_subject.pop(NONE, None)) and isinstance(by, Write):  # hashed or misspelt, and meant for it
+            by_subject.setdefault(self.layout.subject(by.item)[0], []).extend(unnamed)
+        return [
+            (subject, key)
+            for subject, own in by_subject.items()
+            for key in ([0] if len(own) > (1 if row_of(subject)[1] else _KEYS_TOLD_APART) else map(digest, own))
+        ]
 
     def is_injected(self, error: BaseException) -> bool:
         return isinstance(error, Injected) or (self._memory_is_limited and isinstance(error, OutOfMemoryError))
@@ -110,5 +170,5 @@ class Recorder:
         self.errors[kind].count += 1
 
 
-def _digest(key: object) -> int:
-    return crc32(as_text(key).encode())
+def digest(key: object) -> int:
+    return crc32((key if type(key) is str else as_text(key)).encode())

@@ -12,10 +12,11 @@ from harness.load.clock import Clock
 from harness.load.fleet import Fleet
 from harness.load.node import LoadNode
 from harness.load.recorder import Recorder
+from harness.load.traced_read import TracedRead
 from harness.model import tables
 from harness.model.kinds import EXTERNAL_WRITE, OPS, READ, READS
 from harness.results.records import CRASHED, DAMAGED, OK, TIMEOUT, UNSETTLED, pack_never_started
-from harness.seam.operations import Operation, Read, Write
+from harness.seam.operations import Operation, Write
 from harness.servers import postgres
 from harness.workload.arrivals import Arrivals
 from harness.workload.schema import Workload
@@ -82,7 +83,7 @@ class Users:
                 turn += 1  # as behind a load balancer
                 node, calls = nodes[turn % len(nodes)], recorder.commands + recorder.queries
                 user.operation = operation = (
-                    Read(node, item, number, user.session, kind)
+                    TracedRead(node, item, number, user.session, kind)
                     if kind in READS
                     else self._write(user, node, kind, item)
                 )

@@ -13,6 +13,7 @@ from harness.model.layout import FIRST_VERSION, Layout
 from harness.results.facts import SerialFacts
 from harness.results.figures import Calls
 from harness.seam.feeds import event_for
+from harness.seam.messages import Listener
 from harness.seam.node import Connections, Job, Node
 from harness.seam.operations import SELECT_VALUE, Operation, Read, Write
 from harness.seam.wire import Command, Line
@@ -22,6 +23,7 @@ from harness.workload.schema import Workload
 
 _SECONDS_FOR_ALL = 8
 _SECONDS_FOR_TASKS = 1.2  # that an operation leaves behind
+_SECONDS_TO_LISTEN = 0.5  # a listener may look for messages only now and then
 _UNSEEN = Calls(commands=None, queries=None)
 _READS_TO_PROMOTE = 10  # a near tier may take only entries that have been hit a few times
 _write_ids = itertools.count(1)
@@ -36,11 +38,16 @@ class _CountingNode(Node):
         self.answers, self.loaded_once, self._timers_due = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.answers.set()
         self._performed: list[Operation] = []
+        self._deaf: set[Listener] = set()
         super().__init__(*args)
 
     def call_cache(self, commands: Sequence[Command], line: Line | None = None) -> Awaitable[list[Any]]:
         self.commands += len(commands)
         return super().call_cache(commands, line)
+
+    def call_aside(self, name: str, run: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
+        self.commands += 1
+        return run()
 
     async def call_db(self, step: str, run: Job, *args: Any) -> Any:
         self.queries += 1
@@ -64,18 +71,32 @@ class _CountingNode(Node):
         change = await self._perform(Write(self, product, next(_write_ids), 1, {}))
         if self.strategy.feed():
             await self.strategy.on_changes([event_for(self.layout, change.row)])
+            await self._let_messages_arrive()
 
     async def _perform(self, operation: Performed) -> Performed:
         self._performed.append(operation)
         await operation.perform(self.now_ns())
         if operation.error:
             raise operation.error
+        await self._let_messages_arrive()
         return operation
+
+    async def _let_messages_arrive(self) -> None:
+        for subscriber in list(self.connections.subscribers):
+            await subscriber.catch_up()
+        for listener in [each for each in self.messages.subscribers if each and each not in self._deaf]:
+            try:
+                async with asyncio.timeout(_SECONDS_TO_LISTEN):
+                    while listener.delivered:
+                        await asyncio.sleep(0.001)
+            except TimeoutError:
+                self._deaf.add(listener)
 
     async def run_jobs(self) -> None:
         if self.strategy.poll_interval:
             self.skipped_seconds += 3600
             await self.strategy.poll()
+            await self._let_messages_arrive()
 
     async def complete(self, work: Callable[[], Awaitable[Any]]) -> bool:
         """Do the work and all that it leaves behind: tasks, timers and jobs. False if some of that does not end."""
@@ -87,6 +108,7 @@ class _CountingNode(Node):
                 while left := self._left_behind():
                     await asyncio.wait(left)
         self._timers_due.clear()
+        await self._let_messages_arrive()
         return not self._left_behind()
 
     def _left_behind(self) -> list[asyncio.Task[Any]]:

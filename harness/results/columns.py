@@ -17,7 +17,7 @@ from harness.results.records import CODES
 
 def read(path: Path, names: Sequence[str], stored_format: int) -> dict[str, Column]:
     """A column at a time, to keep the peak of memory low."""
-    stored = [name for name in names if upgrade.has_column(stored_format, name)]
+    stored = [name for name in names if upgrade.has_column(stored_format, path.stem, name)]
     try:
         with pq.ParquetFile(path, read_dictionary=[name for name in stored if name in (*CODES, "command")]) as file:
             columns = {name: _column(name, file.read([name])[name]) for name in stored}

@@ -12,21 +12,29 @@ OK, DAMAGED, ERROR, FAULT, CRASHED, TIMEOUT, NEVER_STARTED, UNSETTLED = range(8)
 SOURCES = ("none", "primary", "replica")  # of an operation's last load()
 NO_LOAD, PRIMARY, REPLICA = range(3)
 
+# Where a read that made no load was seen to find its value.
+PLACES = ("none", "redis", "node", "shared_load")
+NOT_SEEN, IN_REDIS, IN_NODE, IN_SHARED_LOAD = range(4)
+
 OPERATION_FIELDS = {
     "op": "b", "outcome": "b", "source": "b", "node": "h", "user": "i", "item": "i",
     "versions": "2i", "write_id": "q",
     "due_ns": "q", "start_ns": "q", "commit_ns": "q", "end_ns": "q", "lag_ns": "q",
+    "found_in": "b", "redis_key": "I",
 }  # fmt: skip
 
 ACTORS = ("reader", "writer", "consumer", "background", "redis")
 READER, WRITER, CONSUMER, BACKGROUND, REDIS = range(5)
 
-CALLS = ("cache", "load", "deliver", "lost_timer", "evict", "waiting")
-CACHE, LOAD, DELIVER, LOST_TIMER, EVICT, WAITING = range(6)
+CALLS = ("cache", "load", "deliver", "lost_timer", "evict", "waiting", "message")
+CACHE, LOAD, DELIVER, LOST_TIMER, EVICT, WAITING, MESSAGE = range(7)
 
 # A script's reply means what its author chose, so an empty one leaves open whether it stored anything.
-RESULTS = ("applied", "refused", "failed", "unclear")
-APPLIED, REFUSED, FAILED, UNCLEAR = range(4)
+# A delete has `missed` if it found none of its keys.
+RESULTS = ("applied", "refused", "failed", "unclear", "missed")
+APPLIED, REFUSED, FAILED, UNCLEAR, MISSED = range(5)
+
+PUBLISHES = ("PUBLISH", "SPUBLISH")  # commands that are traced although they change no key
 
 CALL_FIELDS = {
     "call": "b", "actor": "b", "result": "b", "source": "b", "node": "h", "user": "i", "write_id": "q",
@@ -35,6 +43,7 @@ CALL_FIELDS = {
 }  # fmt: skip
 
 CODES = {"op": OPS, "outcome": OUTCOMES, "source": SOURCES, "actor": ACTORS, "call": CALLS, "result": RESULTS}
+CODES |= {"found_in": PLACES}
 
 pack_operation = Struct("<" + "".join(OPERATION_FIELDS.values())).pack
 pack_call = Struct("<" + "".join(CALL_FIELDS.values())).pack
@@ -42,7 +51,8 @@ pack_call = Struct("<" + "".join(CALL_FIELDS.values())).pack
 
 def pack_never_started(kind: int, user: int, item: int, due_ns: int, end_ns: int) -> bytes:
     unknown = (NONE, NONE, NONE)  # its versions and its write
-    return pack_operation(kind, NEVER_STARTED, NO_LOAD, NONE, user, item, *unknown, due_ns, NONE, NONE, end_ns, NONE)
+    times = (due_ns, NONE, NONE, end_ns, NONE)
+    return pack_operation(kind, NEVER_STARTED, NO_LOAD, NONE, user, item, *unknown, *times, NOT_SEEN, 0)
 
 
 class Batch(NamedTuple):
@@ -61,5 +71,8 @@ CAUSES = {
     "writers_reordered": "two writers reached the cache in the wrong order",
     "lagging_replica": "read from a lagging replica",
     "guard_evicted": "an old entry came back after its guard or counter was evicted",
+    "wrong_key": "the write deleted another key than the one that was read",
+    "local_memory": "the value came from the node's own memory",
+    "shared_load": "the read joined a load that began before the write",
     "unknown": "the recorded calls do not show why",
 }

@@ -17,11 +17,16 @@ Content = dict[str, Any]
 _CONDITIONS_1 = frozenset(
     {"external_write", "cache_errors", "cache_outage", "node_crash", "feed_outage", "rollback", "eviction", "replica"}
 )
-_COLUMNS_1 = (
-    "op", "outcome", "source", "node", "user", "key", "page", "category", "version", "category_version", "write_id",
-    "due_ns", "start_ns", "commit_ns", "end_ns", "lag_ns", "measured",
-    "call", "actor", "result", "command", "redis_key", "subject", "loaded_ns", "sent_ns", "done_ns",
-)  # fmt: skip
+_COLUMNS_1 = {
+    "history": (
+        "op", "outcome", "source", "node", "user", "key", "page", "category", "version", "category_version", "write_id",
+        "due_ns", "start_ns", "commit_ns", "end_ns", "lag_ns", "measured",
+    ),
+    "calls": (
+        "call", "actor", "result", "source", "node", "user", "write_id", "command", "redis_key", "subject", "page",
+        "version", "loaded_ns", "sent_ns", "done_ns",
+    ),
+}  # fmt: skip
 KEYS_1 = (
     "duration", "warmup", "seed", "users", "rate", "workers", "nodes", "db_connections", "cache_client", "keys", "skew",
     "value_size", "categories", "page_size", "ttl", "timeout", "mix", "read_back", "sample_rate", "delays", "faults",
@@ -40,16 +45,18 @@ def summary(content: Content) -> Content:
 def facts(content: Content, workload_1: Callable[[], Content]) -> Content:
     """Format 1 kept the workload outside run.json, and `workload_1` fetches it."""
     if content["format"] == 1:
-        observed = _observed_1_to_2(content) if content["complete"] else None
-        content |= {"history_format": 1, "config": workload_1(), "observed": observed}
+        workload = workload_1()
+        _require_keys(workload, "config")
+        observed = _observed_1_to_2(content, workload) if content["complete"] else None
+        content |= {"history_format": 1, "config": workload, "observed": observed}
         content |= {"code_files": {}, "feed_sees_external_writes": None}
     _require_keys(content["config"], "config")
     return content | {"format": FORMAT}
 
 
-def has_column(history_format: int, name: str) -> bool:
+def has_column(history_format: int, file: str, name: str) -> bool:
     """A column that came later reads as null."""
-    return history_format > 1 or name in _COLUMNS_1
+    return history_format > 1 or name in _COLUMNS_1[file]
 
 
 def _require_keys(workload: Content, place: str) -> None:
@@ -59,9 +66,17 @@ def _require_keys(workload: Content, place: str) -> None:
             raise KeyError(f"{place}.{name}")
 
 
-def _observed_1_to_2(content: Content) -> Content:
+def _name_dead_nodes(firings: list[Content], workload: Content) -> None:
+    """In format 1, crashes took the nodes in turn."""
+    for firing in firings:
+        if "nodes" in firing["hit"]:
+            firing["node"] = (firing["fault"] + firing["number"]) % workload["nodes"]
+
+
+def _observed_1_to_2(content: Content, workload: Content) -> Content:
     for worker in content["workers"]:
         worker |= {"feed_heard_all": worker["drained"], "code_files": {}, "foreign_files": []}
+        _name_dead_nodes(worker["firings"], workload)
     if content["serial"]:
         _serial_1_to_2(content["serial"])
         content["serial"] |= {"shares_memory": None, "entry_expires": None}

@@ -28,6 +28,7 @@ class Listener(PubSub):
     def __init__(self, pool: ConnectionPool, send: Callable[["Listener", Command], Awaitable[None]], **options: Any):
         super().__init__(pool, **options)
         self.delivered: deque[Any] = deque()
+        self.on_taken: Callable[[Any], None] = lambda _: None
         self._send, self._news = send, asyncio.Event()
 
     def deliver(self, reply: Any) -> None:
@@ -51,7 +52,9 @@ class Listener(PubSub):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(None if block else timeout):
                     await self._news.wait()
-        reply = self.delivered.popleft() if self.delivered else None
+        if not self.delivered:
+            return None
+        self.on_taken(reply := self.delivered.popleft())
         if isinstance(reply, Exception):
             raise reply
         return reply

@@ -44,6 +44,10 @@ class Connections:
         self.primary = Pool(addresses.postgres, name, size)
         self.replica = Pool(addresses.replica, name, size) if addresses.replica else None
 
+    @property
+    def dropped(self) -> bool:
+        return self.wire.dropped or any(subscriber.dropped for subscriber in self.subscribers)
+
     def guard(self, run_name: str, call: Call) -> Guard | None:
         return Guard(self.redis_url, run_name, self.wire, call) if self._is_guest else None
 

@@ -9,7 +9,18 @@ import asyncpg
 from harness.catalog.modules import running
 from harness.model import tables, values
 from harness.model.kinds import EXTERNAL_WRITE, NONE, READ, WRITE
-from harness.results.records import DAMAGED, ERROR, FAULT, OK, PRIMARY, READER, REPLICA, WRITER, pack_operation
+from harness.results.records import (
+    DAMAGED,
+    ERROR,
+    FAULT,
+    NOT_SEEN,
+    OK,
+    PRIMARY,
+    READER,
+    REPLICA,
+    WRITER,
+    pack_operation,
+)
 from harness.seam.node import Injected, Node
 from harness.seam.origin import Origin, origin
 from harness.servers import postgres
@@ -33,6 +44,7 @@ class Operation(Origin):
     error: BaseException | None = None
     start_ns = commit_ns = end_ns = NONE
     recorded = _NOTHING  # the versions that it observed or committed, and the write that made them
+    found_in, redis_key = NOT_SEEN, 0
 
     async def perform(self, start_ns: int) -> None:
         """It does not raise, not even if it is cancelled: the outcome and the error say what happened."""
@@ -48,7 +60,7 @@ class Operation(Origin):
         except BaseException as error:
             self.end_ns, self.error = node.now_ns(), error
             self.outcome = FAULT if node.is_injected(error) else ERROR
-        self.over = True
+        self.over, self.exchanges = True, None  # a task that it left behind may go on calling for ever
 
     def record(self, due_ns: int = NONE, lag_ns: int = NONE, end_ns: int = NONE) -> bytes:
         """Its row in the history. A write ends no earlier than its commit was confirmed."""
@@ -57,7 +69,7 @@ class Operation(Origin):
             end_ns = self.end_ns if self.end_ns > self.commit_ns else self.commit_ns
         return pack_operation(
             self.kind, self.outcome, self.source, self.node.number, self.user, self.item, version, other_version,
-            write_id, due_ns, self.start_ns, self.commit_ns, end_ns, lag_ns,
+            write_id, due_ns, self.start_ns, self.commit_ns, end_ns, lag_ns, self.found_in, self.redis_key,
         )  # fmt: skip
 
     def cut_off(self, outcome: int) -> None:

@@ -33,6 +33,10 @@ class Subscriber(asyncio.Protocol):
         self._transport.write(b"".join(map(hiredis.pack_command, [*commands, ("PING", _CAUGHT_UP)])))
         await caught_up
 
+    async def catch_up(self) -> None:
+        if self._transport is not None:
+            await self.send()
+
     async def close(self) -> None:
         if self._transport is not None:
             self._transport = None

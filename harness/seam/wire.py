@@ -6,6 +6,7 @@ All commands of one event-loop turn go out together on one connection, as with i
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Sequence
+from time import monotonic_ns
 from typing import Any
 
 import hiredis
@@ -68,6 +69,7 @@ class Wire(asyncio.Protocol):
         self._waiting: deque[tuple[asyncio.Future[list[Any]], int]] = deque()
         self._replies: list[Any] = []
         self.dropped = False  # a connection broke while commands were under way
+        self.answered_ns = 0
 
     def send(self, commands: Sequence[Command], line: Line | None = None) -> Awaitable[list[Any]]:
         """One reply for each command; an error reply is an exception object in its place."""
@@ -112,6 +114,7 @@ class Wire(asyncio.Protocol):
         await self.pool.disconnect()
 
     def data_received(self, data: bytes) -> None:
+        self.answered_ns = monotonic_ns()
         self._reader.feed(data)
         next_reply, waiting, replies = self._reader.gets, self._waiting, self._replies
         while (reply := next_reply()) is not INCOMPLETE:

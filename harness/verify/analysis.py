@@ -24,9 +24,9 @@ class Analysis:
         self.events = feed.follow(facts, history, calls)
         self.dead_work = dead_work.find(workload, observed, history, calls)
         self.stale = causes.stale_reads(history, self.verdicts)
-        causes.add_causes(self.stale, history, self.verdicts, calls, self.events, self.dead_work)
-        self.episodes = episodes.gather(self.stale)
         traced = not observed.own_connection
+        causes.add_causes(self.stale, history, self.verdicts, calls, self.events, self.dead_work, traced)
+        self.episodes = episodes.gather(self.stale)
         expires = observed.serial.entry_expires if observed.serial else None
         episodes.add_endings(self.episodes, history, self.verdicts, calls, ttl_ns, self.end_ns, traced, expires)
 

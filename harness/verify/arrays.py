@@ -102,13 +102,22 @@ def last_up_to(groups: Column, times: Column, asked_groups: Column, asked_times:
     return _nearest(groups, times, asked_groups, asked_times, "backward")
 
 
+def first_from(groups: Column, times: Column, asked_groups: Column, asked_times: Column) -> Column:
+    """For each asked group and time, the place of that group's first event at or after that time, or NONE.
+
+    >>> first_from([7, 8, 7], [10, 15, 20], asked_groups=[7, 7, 8], asked_times=[10, 11, 16]).tolist()
+    [0, 2, -1]
+    """
+    return _nearest(groups, times, asked_groups, asked_times, "forward")
+
+
 def first_time_from(groups: Column, times: Column, asked_groups: Column, asked_times: Column) -> Column:
     """For each asked group and time, the time of that group's first event at or after it, or NEVER.
 
     >>> first_time_from([7, 8, 7], [10, 15, 20], [7, 7, 8], asked_times=[10, 11, 16]).tolist() == [10, 20, NEVER]
     True
     """
-    places = _nearest(groups, times, asked_groups, asked_times, "forward")
+    places = first_from(groups, times, asked_groups, asked_times)
     return take_or(np.asarray(times, np.int64), places, NEVER)
 
 

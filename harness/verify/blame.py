@@ -28,7 +28,8 @@ class Blame:
         self._spells, self._spell_of_read = by_spell.size().reset_index(), by_spell.ngroup().to_numpy()
         self._read_ns = self._history.start_ns[stale.row]
         self._write = self._spells.write.to_numpy()
-        self._failed_calls = calls[calls.result == records.FAILED]
+        self._failed_calls = calls[(calls.result == records.FAILED) & (calls.call == records.CACHE)]
+        self._lost_messages = calls[(calls.result == records.FAILED) & (calls.call == records.MESSAGE)]
 
     def caused(self, damage: Damage, began: int, ended: int) -> pd.DataFrame | None:
         """The stale reads of a firing, as `episode` and `start_ns`. None if the calls do not show which they are."""
@@ -40,9 +41,16 @@ class Blame:
         elif damage is Damage.FAILED_COMMANDS:
             ways += [self._cut_off(records.FAULT, began, ended), *self._commands_failed(began, ended)]
         charged = self._reads_from(np.minimum.reduce(ways))
+        stale = self._analysis.stale
+        if damage is Damage.FAILED_COMMANDS:
+            charged |= self._message_lost(began, ended)
+        # A node that copied a stale value goes on serving what the fault had left.
+        charged |= np.isin(stale.bringer, stale.row[charged])
         if damage is Damage.DEAD_WRITERS and (self._reads_from(self._in_doubt(began, ended)) & ~charged).any():
             return None
-        episode = self._analysis.stale.episode.to_numpy()
+        if damage is Damage.FAILED_COMMANDS and (self._own_copy_in_doubt(began, ended) & ~charged).any():
+            return None
+        episode = stale.episode.to_numpy()
         return pd.DataFrame({"episode": episode[charged], "start_ns": self._read_ns[charged]})
 
     def _reads_from(self, since_ns: Column) -> Column:
@@ -53,7 +61,22 @@ class Blame:
 
     def _if_curable(self, since_ns: Column) -> Column:
         """Only where one more invalidation would have ended the staleness."""
-        return np.where(self._has_cause("lagging_replica", "guard_evicted"), NEVER, since_ns)
+        incurable = self._has_cause("lagging_replica", "guard_evicted", "wrong_key", "local_memory", "shared_load")
+        return np.where(incurable, NEVER, since_ns)
+
+    def _message_lost(self, began: int, ended: int) -> Column:
+        """For each read."""
+        stale, lost = self._analysis.stale, self._lost_messages
+        struck = np.isin(stale.message, lost.index[lost.done_ns.between(began, ended)])
+        return struck & (stale.cause.to_numpy() == code_of("invalidation_lost"))
+
+    def _own_copy_in_doubt(self, began: int, ended: int) -> Column:
+        """For each read. A write that an error ended may have been about to clear the memory of its own node."""
+        history, stale = self._history, self._analysis.stale
+        row, write = stale.row.to_numpy(), stale.write.to_numpy()
+        during = (history.start_ns[write] <= ended) & (history.end_ns[write] >= began)
+        on_its_node = (history.node[row] == history.node[write]) & (stale.cause.to_numpy() == code_of("local_memory"))
+        return during & on_its_node & (history.outcome[write] == records.FAULT)
 
     def _cut_off(self, outcome: int, began: int, ended: int) -> Column:
         """The write ended this way during the fault, before it had invalidated."""

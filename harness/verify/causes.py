@@ -9,9 +9,10 @@ import pandas as pd
 from harness.model import kinds
 from harness.model.kinds import NONE
 from harness.model.versioned import Column
-from harness.results.records import CAUSES, NO_LOAD, REPLICA, WRITER
+from harness.results.records import CAUSES, IN_NODE, IN_SHARED_LOAD, NO_LOAD, REPLICA, WRITER
 from harness.verify import dead_work
 from harness.verify.arrays import NEVER
+from harness.verify.copies import Copies
 from harness.verify.fates import Fates
 from harness.verify.feed import Events
 from harness.verify.history import History
@@ -40,17 +41,29 @@ def stale_reads(history: History, verdicts: Verdicts) -> pd.DataFrame:
 
 def add_causes(
     stale: pd.DataFrame, history: History, verdicts: Verdicts, calls: pd.DataFrame, events: Events | None,
-    dead: pd.DataFrame | None = None,
+    dead: pd.DataFrame | None = None, traced: bool = True,
 ) -> None:  # fmt: skip
-    """Adds the columns `cause`, a place in CAUSES, and `fill`, a label in `calls` or NONE. `dead` is the dead work."""
+    """Adds `cause`, a place in CAUSES, and the evidence, which may be NONE: `fill`, `load` and `message` are labels in
+    `calls`, and `bringer` is the row of the read that brought the value into the node.
+
+    `dead` is the dead work. `traced` says that all the strategy's commands were recorded.
+    """
     traces = Traces(history, verdicts.slots, calls[calls.subject.isin(stale.subject.unique())])
     fates = Fates(history, calls, traces, events, dead_work.nothing() if dead is None else dead)
-    cause, fill = np.empty(len(stale), np.int8), np.empty(len(stale), np.int32)
+    in_node = np.isin(history.found_in[stale.row], [IN_NODE, IN_SHARED_LOAD])
+    copies = Copies(history, verdicts.slots, calls, stale.subject[in_node].unique()) if in_node.any() else None
+    cause = np.empty(len(stale), np.int8)
+    fill, load, message, bringer = np.full((4, len(stale)), NONE, np.int32)
     for first in range(0, len(stale), _READS_AT_A_TIME):
         part = slice(first, first + _READS_AT_A_TIME)
         clues = _Clues(stale[part], history, traces, fates)
-        cause[part], fill[part] = _first_that_applies(_rules(clues)), clues.fill
+        cause[part], fill[part] = _first_that_applies(_rules(clues, traced)), clues.fill
+        if copies and len(local := first + np.flatnonzero(in_node[part])):
+            copy = _CopyClues(stale.iloc[local], history, copies, clues.invalidation_failed_or_died[local - first])
+            cause[local], fill[local] = _first_that_applies(_rules_for_copies(copy, traced)), NONE
+            load[local], message[local], bringer[local] = copy.value.load, copy.news.message, copy.value.bringer
     stale["cause"], stale["fill"] = cause, fill
+    stale["load"], stale["message"], stale["bringer"] = load, message, bringer
 
 
 def code_of(cause: str) -> int:
@@ -94,15 +107,41 @@ class _Clues:
         missed_ns = fates.missed_from_ns(write)
         still_alive = (start_ns < missed_ns) & (missed_ns != NEVER)
         self.invalidation_on_its_way = fates.came_in_the_end(write) | job_follows | still_alive
-        self.invalidation_failed_or_died = fates.failed_or_cut_off(write) | (start_ns >= missed_ns)
+        self.invalidation_failed_or_died = fates.cut_off(write) | (start_ns >= missed_ns)
         self.invalidation_may_have_died = fates.may_have_died(write)
         self.event_lost = fates.passed_over_by_the_feed(write)
+        other_work = job_follows | (missed_ns != NEVER) | self.invalidation_may_have_died | self.event_lost
+        self.other_key_deleted = traces.deleted_only_other_keys(write, subject, history.redis_key[row]) & ~other_work
 
 
-def _rules(read: _Clues) -> list[tuple[Column, str]]:
+class _CopyClues:
+    """The same for reads that found their value inside their node."""
+
+    def __init__(self, stale: pd.DataFrame, history: History, copies: Copies, invalidation_failed: Column) -> None:
+        self.value, self.news = copies.provenance(stale), copies.news(stale)
+        self.joined_a_load = (history.found_in[stale.row] == IN_SHARED_LOAD) & (self.value.load != NONE)
+        self.message_never_sent = self.news.listens & invalidation_failed
+
+
+def _rules_for_copies(read: _CopyClues, traced: bool) -> list[tuple[Column, str]]:
+    return [
+        (~read.value.node_had_it | (not traced), "unknown"),
+        (read.value.from_lagging_replica, "lagging_replica"),
+        (read.joined_a_load, "shared_load"),
+        (read.news.heard, "local_memory"),
+        (read.news.lost, "invalidation_lost"),
+        (read.news.message != NONE, "invalidation_pending"),
+        (read.message_never_sent, "invalidation_lost"),
+        (read.news.unreadable, "unknown"),
+        (read.value.node_had_it, "local_memory"),
+    ]
+
+
+def _rules(read: _Clues, traced: bool) -> list[tuple[Column, str]]:
     """In order: a read gets the cause of the first rule that applies to it."""
     return [
         (read.loaded_from_replica, "lagging_replica"),
+        (read.other_key_deleted & traced, "wrong_key"),
         (read.loaded_it_itself | ~read.has_fill, "unknown"),
         (read.survived_invalidation & read.guard_evicted, "guard_evicted"),
         (read.survived_invalidation, "unknown"),

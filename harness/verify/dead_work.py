@@ -33,7 +33,7 @@ def find(workload: Workload, observed: Observed, history: History, calls: pd.Dat
     """The columns are `write`, a row of the history; `died_ns`; `missed_ns`, from when it was missed; and `loss`."""
     if not workload.faults_doing(Damage.DEAD_WRITERS):
         return nothing()
-    return pd.concat([_timers(observed, history, calls), _queued(workload, observed, history, calls)])
+    return pd.concat([_timers(observed, history, calls), _queued(observed, history, calls)])
 
 
 def nothing() -> pd.DataFrame:
@@ -63,14 +63,14 @@ def _loss_with_a_timer(observed: Observed, history: History, calls: pd.DataFrame
     return Loss.NONE_IN_REDIS if any_spared and in_plain_sight else Loss.POSSIBLE
 
 
-def _queued(workload: Workload, observed: Observed, history: History, calls: pd.DataFrame) -> pd.DataFrame:
+def _queued(observed: Observed, history: History, calls: pd.DataFrame) -> pd.DataFrame:
     """Writes that wait for a background command, and whose node died before one came for their subject."""
     landed = calls[(calls.call == records.CACHE) & (calls.result != records.FAILED)]
     background = landed[landed.actor == records.BACKGROUND]
     if background.empty:
         return nothing()
     write, subject = _left_to_the_background(history, landed)
-    commit_ns, died_ns = history.commit_ns[write], _next_crash_ns(workload, observed, history, write)
+    commit_ns, died_ns = history.commit_ns[write], _next_crash_ns(observed, history, write)
     came_ns = first_time_from(background.subject, background.sent_ns, subject, commit_ns)
     if not len(delays := (came_ns - commit_ns)[came_ns < died_ns]):
         return nothing()  # background commands invalidate no other write
@@ -100,10 +100,9 @@ def _left_to_the_background(history: History, landed: pd.DataFrame) -> tuple[Col
     return write[left], history.commits.subject[first[left]]
 
 
-def _next_crash_ns(workload: Workload, observed: Observed, history: History, write: Column) -> Column:
-    """When the node of each write next died, or NEVER. Crashes take the nodes in turn, as `NodeCrash` has it."""
-    firings = [firing for worker in observed.workers for firing in worker.firings]
-    crashes = [each for each in firings if workload.faults[each.fault].behaviour.damage is Damage.DEAD_WRITERS]
-    node = np.array([(crash.fault + crash.number) % workload.nodes for crash in crashes], np.int64)
+def _next_crash_ns(observed: Observed, history: History, write: Column) -> Column:
+    """When the node of each write next died, or NEVER."""
+    crashes = [firing for worker in observed.workers for firing in worker.firings if firing.node is not None]
+    node = np.array([crash.node for crash in crashes], np.int64)
     at_ns = np.array([crash.start_ns for crash in crashes], np.int64)
     return first_time_from(node, at_ns, history.node[write], history.start_ns[write])

@@ -80,6 +80,7 @@ def _expiry_ns(
 
 def _next_invalidation_ns(episodes: pd.DataFrame, calls: pd.DataFrame, last_read_ns: Column) -> Column:
     landed = (calls.call == records.CACHE) & (calls.actor != records.READER) & (calls.result != records.FAILED)
+    landed &= ~calls.command.isin(records.PUBLISHES)
     sent_ns = first_time_from(calls.subject[landed], calls.sent_ns[landed], episodes.subject, last_read_ns)
     return np.where(_has_fill(episodes), sent_ns, NEVER)  # without a fill, it was kept where commands do not reach
 

@@ -32,18 +32,16 @@ class Fates:
         landed = pd.Index(self._history.write_id[write]).isin(self._traces.invalidated_after_commit)
         return landed | np.isin(write, self._reported)
 
-    def failed_or_cut_off(self, write: Column) -> Column:
-        write_id = self._history.write_id[write]
-        failed = np.isin(write_id, self._traces.failed_to_invalidate)
+    def cut_off(self, write: Column) -> Column:
         # A write that died has lost nothing if writers never invalidate after their commit, or if a feed does it.
         cut_off = (self._history.outcome[write] != OK) & self._writers_invalidate
         cut_off[cut_off] = ~self.came_in_the_end(write[cut_off])
-        return failed | cut_off
+        return cut_off
 
     def missed_from_ns(self, write: Column) -> Column:
-        """For an invalidation that died with its node, when it ceased to be on its way. Otherwise NEVER."""
+        """For an invalidation that failed or died with its node, when it ceased to be on its way. Otherwise NEVER."""
         dead = self._dead_work[self._dead_work.loss == Loss.CERTAIN]
-        return earliest(dead.missed_ns, dead.write, write)
+        return np.minimum(earliest(dead.missed_ns, dead.write, write), self._traces.first_failure_ns(write))
 
     def may_have_died(self, write: Column) -> Column:
         return np.isin(write, self._dead_work.write[self._dead_work.loss == Loss.POSSIBLE])

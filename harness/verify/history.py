@@ -31,6 +31,8 @@ class History:
     end_ns: Column
     lag_ns: Column
     measured: Column
+    found_in: Column
+    redis_key: Column
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, Column]) -> Self:

@@ -22,6 +22,7 @@ from harness.verify.history import History
 WORST = 8
 _WRITES_SHOWN = 3
 _CALLS_SHOWN = 14
+_FROM = {records.IN_NODE: " from its node's memory", records.IN_SHARED_LOAD: " from another reader's load"}
 
 
 class _Event(NamedTuple):
@@ -46,10 +47,16 @@ def _timeline(episode: Any, history: History, calls: pd.DataFrame) -> Episode:
     events = [*_writes(newer, history), *_reads(episode, history, filled_ns, read_ns)]
     if fill:
         events += [_event(fill, filled_ns), *_loads(fill, related, commit_ns)]
+    elif _place(episode.row, history) in (records.IN_NODE, records.IN_SHARED_LOAD):
+        events += _copy(episode, history, related, commit_ns)
+    wrong_key = list(CAUSES)[episode.cause] == "wrong_key"
     for call in _other_calls(episode, history, related, newer).itertuples():
         landed = call.call == records.CACHE and call.result != records.FAILED
         at_ns = _outside_fill_and_read(call, filled_ns, read_start_ns, read_ns) if landed and fill else call.done_ns
-        events.append(_event(call, at_ns))
+        event = _event(call, at_ns)
+        if wrong_key and landed and call.redis_key not in (0, history.redis_key[episode.row]):
+            event = event._replace(what=f"{event.what}, but for another key than the one that is read")
+        events.append(event)
 
     return Episode(
         key=subject_name(episode.subject),
@@ -73,10 +80,41 @@ def _newer_commits(episode: Any, history: History) -> Versioned:
 
 
 def _loads(fill: Any, related: pd.DataFrame, commit_ns: int) -> Iterator[_Event]:
-    """The load behind the fill. If it overlaps the commit, its old value shows that it came first."""
+    """The load behind the fill."""
     loads = related[(related.call == records.LOAD) & (related.user == fill.user) & (related.sent_ns == fill.loaded_ns)]
-    for load in loads.itertuples():
-        yield _event(load, min(load.done_ns, commit_ns - 1) if load.sent_ns < commit_ns else load.done_ns)
+    return (_load(load, commit_ns) for load in loads.itertuples())
+
+
+def _load(load: Any, commit_ns: int) -> _Event:
+    """If it overlaps the commit, its old value shows that it came first."""
+    return _event(load, min(load.done_ns, commit_ns - 1) if load.sent_ns < commit_ns else load.done_ns)
+
+
+def _copy(episode: Any, history: History, related: pd.DataFrame, commit_ns: int) -> Iterator[_Event]:
+    """How the value got into the node of the last read, and the messages to that node since the commit."""
+    row, bringer = episode.row, episode.bringer
+    joined = _place(row, history) == records.IN_SHARED_LOAD
+    from_redis = not joined and bringer != NONE and _place(bringer, history) == records.IN_REDIS
+    if episode.load != NONE and not from_redis:
+        yield _load(next(related.loc[[episode.load]].itertuples()), commit_ns)
+    if joined:
+        yield _Event(history.start_ns[row], _reader(row, history), "starts, and waits for that load")
+    elif bringer != NONE:
+        what = f"brings v{episode.version} into its node" + (" from Redis" if from_redis else "")
+        yield _Event(history.end_ns[bringer], _reader(bringer, history), what)
+    messages = related[(related.call == records.MESSAGE) & (related.node == history.node[row])]
+    meanwhile = messages.sent_ns.between(commit_ns, history.start_ns[row])
+    for message in messages[meanwhile | (messages.index == episode.message)].head(_WRITES_SHOWN).itertuples():
+        what = "loses a message about the key" if message.result == records.FAILED else "takes a message about the key"
+        yield _Event(max(message.sent_ns, message.done_ns), f"listener on node {message.node}", what)
+
+
+def _place(row: int, history: History) -> int:
+    return int(history.found_in[row])
+
+
+def _reader(row: int, history: History) -> str:
+    return _who("reader", history.user[row], history.node[row])
 
 
 def _other_calls(episode: Any, history: History, related: pd.DataFrame, newer: Versioned) -> pd.DataFrame:
@@ -106,14 +144,16 @@ def _writes(commits: Versioned, history: History) -> Iterator[_Event]:
 
 
 def _reads(episode: Any, history: History, filled_ns: int, last_ns: int) -> Iterator[_Event]:
-    def reader(row: int) -> str:
-        return _who("reader", history.user[row], history.node[row])
+    def read(row: int, at_ns: int, remark: str = "") -> _Event:
+        place = _place(row, history)
+        at_ns = history.end_ns[row] if place == records.IN_SHARED_LOAD else at_ns
+        return _Event(at_ns, _reader(row, history), f"gets stale v{episode.version}{_FROM.get(place, '')}{remark}")
 
-    what, first = f"gets stale v{episode.version}", episode.first_row
+    first = episode.first_row
     # If the first read ended before this fill, it was served by an earlier one, which is not shown.
     if first != episode.row and history.end_ns[first] > filled_ns:
-        yield _Event(max(history.start_ns[first], filled_ns + 1), reader(first), what)
-    yield _Event(last_ns, reader(episode.row), f"{what} (the last of {episode.reads})" if episode.reads > 1 else what)
+        yield read(first, max(history.start_ns[first], filled_ns + 1))
+    yield read(episode.row, last_ns, f" (the last of {episode.reads})" if episode.reads > 1 else "")
 
 
 def _event(call: Any, at_ns: int) -> _Event:

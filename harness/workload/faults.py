@@ -35,6 +35,7 @@ class Firing:
     end_ns: int
     share: float
     hit: dict[str, int]
+    node: int | None = None  # the one that it killed
 
     def count(self, what: str, amount: int = 1) -> None:
         self.hit[what] = self.hit.get(what, 0) + amount
@@ -56,11 +57,14 @@ class FaultKind:
     is_instant = False
 
     async def strike(self, firing: Firing, scene: Scene) -> None:
-        """As it stands, the two methods below are asked about each call while the fault lasts."""
+        """As it stands, the methods below are asked about each call and message while the fault lasts."""
         await scene.watch_calls(self, firing)
 
     def cache_failure(self, firing: Firing, chance: Chance) -> CacheFailure | None:
         return None
+
+    def loses_message(self, firing: Firing, chance: Chance) -> bool:
+        return False
 
     def rolls_back(self, firing: Firing, chance: Chance) -> bool:
         return False
@@ -73,6 +77,10 @@ class CacheOutage(FaultKind):
         firing.count("commands")
         return CacheFailure.BEFORE_REDIS
 
+    def loses_message(self, firing: Firing, chance: Chance) -> bool:
+        firing.count("messages")
+        return True
+
 
 class CacheErrors(FaultKind):
     name, acts_on, damage = "cache_errors", Place.NODE, Damage.FAILED_COMMANDS
@@ -84,6 +92,11 @@ class CacheErrors(FaultKind):
         before = drawn < firing.share / 2
         firing.count("commands before Redis" if before else "commands after Redis")
         return CacheFailure.BEFORE_REDIS if before else CacheFailure.AFTER_REDIS
+
+    def loses_message(self, firing: Firing, chance: Chance) -> bool:
+        if lost := chance() < firing.share:
+            firing.count("messages")
+        return lost
 
 
 class NodeCrash(FaultKind):
