@@ -65,6 +65,20 @@ def test_a_value_from_a_nodes_memory(calls, cause):
     assert causes_in(summary_of([write(0, 10), read(0, 200, found_in=IN_NODE)], calls)) == [cause]
 
 
+@pytest.mark.parametrize(
+    ("expiry", "cause"),
+    [
+        (message(7, 8, result=FAILED), "invalidation_lost"),
+        (message(7, 300), "invalidation_pending"),
+        (message(7, 8), "local_memory"),
+        (message(1, 2, result=FAILED), "local_memory"),  # the copy is younger
+    ],
+)
+def test_if_the_write_found_the_key_gone_the_message_of_its_going_counts(expiry, cause):
+    rows = [read(0, 3, found_in=IN_REDIS), write(0, 10), read(0, 200, found_in=IN_NODE)]
+    assert causes_in(summary_of(rows, [expiry, for_write(0, 11, result=MISSED)])) == [cause]
+
+
 def test_a_message_is_not_taken_for_a_write_that_skipped_the_application():
     rows = [write(0, 10) | {"op": EXTERNAL_WRITE}, read(0, 200, found_in=IN_NODE)]
     assert causes_in(summary_of(rows, [load(), message(12, 300)])) == ["local_memory"]

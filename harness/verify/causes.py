@@ -118,7 +118,8 @@ class _CopyClues:
     """The same for reads that found their value inside their node."""
 
     def __init__(self, stale: pd.DataFrame, history: History, copies: Copies, invalidation_failed: Column) -> None:
-        self.value, self.news = copies.provenance(stale), copies.news(stale)
+        self.value = copies.provenance(stale)
+        self.news = copies.news(stale, self.value.bringer)
         self.joined_a_load = (history.found_in[stale.row] == IN_SHARED_LOAD) & (self.value.load != NONE)
         self.message_never_sent = self.news.listens & invalidation_failed
 

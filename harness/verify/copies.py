@@ -65,12 +65,20 @@ class Copies:
         lagging = (load.source == REPLICA) & (load.sent_ns > history.commit_ns[stale.write])
         return Provenance(take_or(self._bringers, place, NONE), *(c.to_numpy() for c in (load.label, had_it, lagging)))
 
-    def news(self, stale: pd.DataFrame) -> News:
+    def news(self, stale: pd.DataFrame, bringer: Column) -> News:
         history, messages, row = self._history, self._messages, stale.row.to_numpy()
         node, start_ns = history.node[row], history.start_ns[row]
         copy, (from_ns, until_ns) = _on_node(stale.subject.to_numpy(), node), self._when_sent(stale)
         place = first_from(messages["copy"], messages.sent_ns, copy, from_ns)
         place[take_or(messages.sent_ns.to_numpy(), place, NEVER) > until_ns] = NONE  # that one is for something else
+        # Redis tells of a key when it goes. If the write found it gone, the message that counts is that earlier one.
+        missed = self._commands[self._commands.result == MISSED]
+        found_gone = np.isin(stale.write, missed.write) & (place == NONE) & (bringer != NONE)
+        earlier = last_up_to(messages["copy"], messages.sent_ns, copy, from_ns)
+        came_after_the_copy = take_or(messages.sent_ns.to_numpy(), earlier, -NEVER) > history.end_ns[bringer]
+        taken_ns = take_or(np.where(messages.result == FAILED, NEVER, messages.done_ns), earlier, -NEVER)
+        place = np.where(found_gone & came_after_the_copy & (taken_ns > start_ns), earlier, place)
+
         lost_ns = np.where(messages.result == FAILED, np.maximum(messages.sent_ns, messages.done_ns), NEVER)
         taken = latest(messages[messages.result != FAILED], "copy", "done_ns", copy, start_ns)
         unreadable_ns = first_time_from(self._unreadable.node, self._unreadable.sent_ns, node, from_ns)
