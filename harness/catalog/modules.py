@@ -29,13 +29,13 @@ from harness.results.code import digest
 
 SHIPPED = Path(strategies.__file__).parent
 
-# The harness hands a strategy objects of these, or runs on them, so there can be only one copy. Compiled libraries
-# join them as they are met.
-_common = {
+# The harness hands a strategy objects of these, or runs on them, so there can be only one copy.
+_COMMON = {
     *sys.stdlib_module_names,
     "__main__", "harness", "redis", "asyncpg", "pydantic", "annotated_types", "typing_extensions", "typing_inspection",
     "locust",
 }  # fmt: skip
+_compiled_libraries: set[str] = set()  # the same holds for these, as they are met
 
 running: ContextVar[Modules | None] = ContextVar("running", default=None)
 
@@ -46,6 +46,8 @@ class Modules:
         _install_hooks()
         self.tree, self.sources = tree, sources or Sources(tree)
         self.loaded: dict[str, Any] = {}
+        self.strategies: dict[str, Any] = {}  # the class in each strategy file
+        self.compiled: set[str] = set()  # the compiled libraries that it has asked for
         self.start_task: Callable[..., Any] | None = None  # its node's, so that tasks of its code belong to that node
         self._environment: dict[str, str] | None = {} if is_guest else None
         self._finders: list[Any] = []  # that its modules have installed, as six does
@@ -105,9 +107,12 @@ class Modules:
 
     def is_common(self, name: str) -> bool:
         top = name.partition(".")[0]
-        if top not in self.loaded and top not in _common and _is_compiled_library(self.find(top, None)):
-            _common.add(top)
-        return top not in self.loaded and top in _common
+        if top in self.loaded or top in _COMMON:
+            return top not in self.loaded
+        if top in _compiled_libraries or _is_compiled_library(self.find(top, None)):
+            _compiled_libraries.add(top)
+            self.compiled.add(top)
+        return top in self.compiled
 
     def _load(self, name: str, package_path: Sequence[str] | None) -> None:
         spec = self.find(name, package_path)

@@ -57,7 +57,9 @@ class Spec:
             spec = spec.base
 
     def kind_in(self, modules: Modules) -> type[Strategy]:
-        return _kind(self.path, self.source, modules)
+        if self.path not in modules.strategies:
+            modules.strategies[self.path] = _kind(self.path, self.source, modules)
+        return modules.strategies[self.path]
 
     def describe(self, workload: Workload) -> Strategy:
         """An object without a node. It can tell its promises, its feed and what it lacks."""

@@ -1,13 +1,13 @@
 """Threads of activity, and the calls and timers at which the explorer holds them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from contextvars import ContextVar, copy_context
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
-from harness.catalog.modules import running
-from harness.seam.node import Node
+from harness.races.chance import Chance
+from harness.seam.commands import keys_of
 from harness.seam.wire import Command
 
 
@@ -16,44 +16,78 @@ class Call:
     answer: asyncio.Future[Any]
     run: Callable[[], Awaitable[Any]]
     commands: Sequence[Command] = ()  # to Redis, or else
-    step: str = ""  # to PostgreSQL
+    step: str = ""  # to PostgreSQL, or something that happens to the node
+    blocked: bool = False  # until something changes
 
     def over(self) -> bool:
         return self.answer.done()
+
+    @property
+    def name(self) -> str:
+        return self.step or " ".join(command[0] for command in self.commands)
+
+    @property
+    def shape(self) -> Hashable:
+        """The same for calls that differ only in their tokens and times."""
+        return self.name, tuple(key for command in self.commands for key in keys_of(command))
+
+
+@dataclass(eq=False)
+class Lap:
+    """What an actor does between waking from a sleep and coming back to it."""
+
+    place: Hashable
+    frames: Hashable  # before it woke
+    readings: int  # of the clock, before it woke
+    calls: list[Hashable] = field(default_factory=list)
+    disturbed: bool = False  # something changed meanwhile
+    did_work: bool = False  # and it was this actor's doing
 
 
 @dataclass(eq=False)
 class Timer:
     handle: asyncio.TimerHandle
+    place: Hashable  # in the code
     seconds: float
-    due: float
-    under_way: frozenset[str]  # the operations that had begun when it was set
+    due_us: int
+    under_way: frozenset[str]  # the other operations that had begun when it was set
+    outlives: frozenset[tuple[bytes, int]]  # the TTLs that end before it does
+    idle_lap: Lap | None = None  # a lap that found nothing to do, and nothing has changed since
+    is_endless: bool = False  # and all further laps would be the same
 
     def over(self) -> bool:
         return self.handle.cancelled()
 
 
+class Surroundings(Protocol):
+    """What an actor's code finds when it looks beyond its node."""
+
+    chance: Chance
+
+    def read_clock(self, actor: "Actor", is_redis: bool = False) -> int: ...
+    def glance_at_clock(self) -> int: ...
+    def set_timer(self, actor: "Actor", handle: asyncio.TimerHandle, seconds: float, place: Hashable) -> None: ...
+    def cannot_explore(self, why: str) -> None: ...
+
+
 @dataclass(eq=False)
 class Actor:
-    """One thread of activity: an operation, a timer, a delivery or a poll."""
+    """One thread of activity, with the tasks that it starts: an operation, a timer, a delivery or a poll."""
 
     name: str
     node: str
-    make_timer: Callable[[asyncio.TimerHandle, float], Timer]
-    is_operation: bool = False
+    surroundings: Surroundings
+    operation: str = ""  # the one that it is, or that started it
+    generation: int = 0  # how many timers or tasks lie between that and it
     task: asyncio.Task[Any] | None = None
     held: list[Call | Timer] = field(default_factory=list)
-    wakes: int = 0
+    last_call: str = ""  # whose answer it is working on
+    lap: Lap | None = None
+    busy_laps: int = 0
 
     def waiting_on(self) -> list[Call | Timer]:
         self.held = [each for each in self.held if not each.over()]
         return self.held
-
-    def begin(self, node: Node, work: Any) -> None:
-        context = copy_context()
-        context.run(acting.set, self)
-        context.run(running.set, node.modules)
-        self.task = node.tasks.start(work, context=context)
 
 
 acting: ContextVar[Actor | None] = ContextVar("acting", default=None)

@@ -1,53 +1,76 @@
 """The nodes of one schedule, and the actors on them."""
 
 import asyncio
+from collections.abc import Hashable
+from contextvars import copy_context
 from typing import Any
 
-from harness.races.actors import Actor, Call, Timer
-from harness.races.ledger import Ledger
+from harness.catalog.modules import running
+from harness.races.actors import Actor, Call, Surroundings, Timer, acting
 from harness.races.node import HeldNode
-from harness.races.stage import Stage
 
 
 class Cast:
-    def __init__(self, stage: Stage, ledger: Ledger) -> None:
+    def __init__(self, surroundings: Surroundings) -> None:
         self.nodes: dict[str, HeldNode] = {}
         self.actors: dict[str, Actor] = {}
-        self._stage, self._ledger = stage, ledger
+        self._surroundings = surroundings
 
-    async def node(self, name: str) -> HeldNode:
-        if name not in self.nodes:
-            self.nodes[name] = node = HeldNode(self._stage, name, self._ledger.tick, self._add_background)
-            with node.entered():
-                await node.strategy.start()
-        return self.nodes[name]
-
-    def add(self, name: str, node: HeldNode, work: Any, is_operation: bool = False) -> Actor:
-        def make_timer(handle: asyncio.TimerHandle, seconds: float) -> Timer:
-            return Timer(handle, seconds, node.clock + seconds, self.under_way(but_on=node.name))
-
-        self.actors[name] = actor = Actor(name, node.name, make_timer, is_operation)
-        actor.begin(node, work)
+    def add(self, name: str, node: HeldNode, work: Any, operation: str = "", generation: int = 0) -> Actor:
+        """What an earlier actor of that name has left waiting stays with the new one."""
+        actor = self.actors.setdefault(name, Actor(name, node.name, self._surroundings, operation, generation))
+        actor.last_call = ""
+        context = copy_context()
+        context.run(acting.set, actor)
+        context.run(running.set, node.modules)
+        actor.task = node.tasks.start(work, context=context)
         return actor
 
-    def under_way(self, but_on: str) -> frozenset[str]:
-        elsewhere = [actor.name for actor in self.actors.values() if actor.is_operation and actor.node != but_on]
-        return frozenset(
-            name for name in elsewhere if name in self._ledger.operations and not self._ledger.has_ended(name)
-        )
+    def add_background(self, kind: str, node: HeldNode, work: Any) -> None:
+        name, parent = f"{node.name}'s {kind}", acting.get()
+        count = sum(other.startswith(name) for other in self.actors)
+        origin = (parent.operation, parent.generation + 1) if parent else ("", 0)
+        self.add(f"{name} {count + 1}" if count else name, node, work, *origin)
 
-    def is_idle(self, name: str) -> bool:
+    def is_running(self, name: str) -> bool:
         task = self.actors[name].task if name in self.actors else None
-        return task is None or task.done()
+        return task is not None and not task.done()
+
+    def on(self, node: str) -> list[Actor]:
+        return [actor for actor in self.actors.values() if actor.node == node]
+
+    def disturb(self, by: Actor | None, node: str | None = None) -> None:
+        """Something has changed, for all or on one node, so those who wait for that have reason to look again."""
+        for actor in self.actors.values() if node is None else self.on(node):
+            if actor.lap:
+                actor.lap.disturbed = True
+                actor.lap.did_work |= actor is by
+            for held in actor.held:
+                if isinstance(held, Timer):
+                    held.idle_lap, held.is_endless = None, False
+                else:
+                    held.blocked = False
 
     def kill(self, node: HeldNode) -> None:
         node.dead = True
+        node.mail.clear()
         node.tasks.end()
-        for actor in self.actors.values():
-            for held in actor.held if actor.node == node.name else ():
-                (held.answer if isinstance(held, Call) else held.handle).cancel()
+        for actor in self.on(node.name):
+            for held in actor.held:
+                waiter: asyncio.Future[Any] | asyncio.Handle = held.answer if isinstance(held, Call) else held.handle
+                waiter.cancel()
 
-    def _add_background(self, kind: str, node: HeldNode, work: Any) -> None:
-        name = f"{node.name}'s {kind}"
-        count = sum(other.startswith(name) for other in self.actors)
-        self.add(f"{name} {count + 1}" if count else name, node, work)
+    def waiting(self, under_way: frozenset[str], with_times: bool) -> Hashable:
+        """What each actor is held at."""
+
+        def describe(held: Call | Timer) -> Hashable:
+            if isinstance(held, Call):
+                return held.name, held.blocked
+            idle = held.idle_lap is not None, held.is_endless
+            return held.seconds, held.under_way & under_way, held.outlives, idle, with_times and held.due_us
+
+        return frozenset(
+            (name, actor.busy_laps, actor.lap and (actor.lap.disturbed, actor.lap.did_work), *map(describe, held))
+            for name, actor in self.actors.items()
+            if (held := actor.waiting_on())
+        )

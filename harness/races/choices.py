@@ -1,51 +1,91 @@
 """Which steps are possible in a schedule as it stands."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from harness.races.actors import Call
+from harness.model.kinds import READ
+from harness.races import acting
+from harness.races.actors import Actor, Call, Timer
+from harness.races.scenarios import Role
 from harness.races.world import World
+from harness.seam import operations
 
-MAX_WAKES = 3  # an actor that sleeps more often than this goes on only when nobody else can
+MAX_ROUNDS = 3  # of a loop that changes something each time, or of timers that set one another
+CONSUMER = "consumer"
 
 
 class Choice(NamedTuple):
     action: str
     who: str = ""
     which: int = 0
-    failure: str = ""  # of the cache command that it leads to: refuse, or lose the reply
+    failure: str = ""  # of the cache command that it leads to
 
 
-FINISH = Choice("finish")
+def steps(world: World) -> list[Choice]:
+    """What the strategy and its surroundings can do by themselves. Some may turn out not to exist."""
+    found = [Choice("start", role.name) for role in world.scenario.roles if _may_start(world, role)]
+    for _, actor in sorted(world.cast.actors.items()):
+        if actor.held:
+            found += steps_of(world, actor)
+    for name, node in sorted(world.cast.nodes.items()):
+        found += [Choice("receive", name, which) for which, waiting in enumerate(node.mail.values()) if waiting]
+    if world.traffic.events and not world.cast.is_running(CONSUMER):
+        found.append(Choice("deliver", CONSUMER))
+    return found + [Choice("poll", node) for node in sorted(world.polls.wanted) if node not in world.polls.running]
 
 
-def possible(world: World) -> list[Choice]:
-    steps, last_resorts = [], []
-    for role in world.scenario.roles:
-        if role.name not in world.cast.actors and (role.after is None or world.ledger.has_ended(role.after)):
-            steps.append(Choice("start", role.name))
-    for name, actor in sorted(world.cast.actors.items()):
-        for which, held in enumerate(actor.waiting_on()):
-            if isinstance(held, Call):
-                steps += [] if world.awaits_row_lock(held) else [Choice("call", name, which)]
-            elif actor.wakes < MAX_WAKES:
-                steps.append(Choice("wake", name, which))
-            else:
-                world.stage.limits.add(f"it waits or retries more than the bound of {MAX_WAKES} times")
-                last_resorts += [Choice("outwait", name)] if actor.is_operation else []
-    if world.deliveries.waiting and world.cast.is_idle("consumer"):
-        steps.append(Choice("deliver", "consumer"))
-    if world.polls.wanted is not None and world.cast.is_idle("poller"):
-        steps.append(Choice("poll", "poller"))
-    return (steps or last_resorts[:1] or [FINISH]) + ([] if world.fault else _faults(world, steps))
+def _may_start(world: World, role: Role) -> bool:
+    begun = world.ledger.operations
+    twin = role.node if role.node and world.habits.remembers and role.op == READ else None
+    # Two reads on one node differ only in name, so let the first be the first.
+    is_its_turn = (role.after is None or world.ledger.has_ended(role.after)) and (twin is None or twin in begun)
+    return is_its_turn and role.name not in begun
 
 
-def _faults(world: World, steps: list[Choice]) -> list[Choice]:
+def steps_of(world: World, actor: Actor) -> Iterator[Choice]:
+    for which, held in enumerate(actor.waiting_on()):
+        if isinstance(held, Call):
+            if can_run(world, actor, held):
+                yield Choice("call", actor.name, which)
+        elif held.idle_lap:
+            if not held.is_endless:
+                yield Choice("persist", actor.name, which)
+        elif max(actor.busy_laps, actor.generation - 1) < MAX_ROUNDS:
+            yield Choice("wake", actor.name, which)
+        else:
+            world.habits.limits.add(
+                f"a loop or a chain of timers goes on for more than the bound of {MAX_ROUNDS} rounds"
+            )
+
+
+def can_run(world: World, actor: Actor, call: Call) -> bool:
+    if call.step not in (operations.UPDATE, operations.UPDATE_AND_COMMIT):
+        return not call.blocked
+    return not world.traffic.database.is_locked(world.ledger.writes, world.ledger.operations[actor.operation].item)
+
+
+def mishaps(world: World, possible: list[Choice]) -> list[Choice]:
+    """What the scenario lets go wrong now."""
+    if world.story.fault:
+        return []
+    if world.scenario.time_passes:
+        lapses = [Choice("lapse", "", which) for which in range(len(world.traffic.keyspace.lifetimes.of))]
+        leaps = [Choice("leap", "", which) for which in range(2)] if world.observes_time else []
+        return lapses + leaps
     match world.scenario.condition:
-        case "node_crash" if any(actor.node == "writer" and actor.held for actor in world.cast.actors.values()):
+        case "node_crash" if _has_something_to_lose(world, "writer"):
             return [Choice("crash", "writer")]
         case "eviction":
-            return [Choice("evict", "", which) for which in range(len(world.stage.contents))]
+            return [Choice("evict", "", which) for which in range(len(world.traffic.keyspace.contents))]
         case "cache_errors":
             # Whether a step that has not begun is a cache command shows only when it is taken.
-            return [step._replace(failure=failure) for step in steps for failure in ("refuse", "lose")]
+            calls = [step for step in possible if step.action not in ("persist", "receive")]
+            losses = [step._replace(failure=acting.LOSE) for step in possible if step.action == "receive"]
+            return [step._replace(failure=how) for step in calls for how in (acting.REFUSE, acting.LOSE)] + losses
     return []
+
+
+def _has_something_to_lose(world: World, node: str) -> bool:
+    held = [each for actor in world.cast.on(node) for each in actor.waiting_on()]
+    is_busy = any(not (isinstance(each, Timer) and each.is_endless) for each in held)
+    return is_busy or node in world.polls.wanted or node in world.ledger.under_way()

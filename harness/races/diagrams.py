@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from harness.races.findings import FOR_A_WHILE, NOT_EXHAUSTED, SAFE, STUCK, Finding, Race
 from harness.races.scenarios import SCENARIOS
-from harness.races.search import FOR_A_WHILE, NOT_EXHAUSTED, SAFE, STUCK, Finding, Race
 from harness.races.steps import POSTGRES, REDIS
-from harness.races.world import QUEUED_JOB
+from harness.races.story import QUEUED_JOB, TIME_LIMIT
 
 LEGEND = """\
 safe N: no stale read in any of N schedules.  a while: stale, but it heals by itself.  stuck: stale until the TTL.
@@ -37,7 +37,7 @@ def _cell(finding: Finding) -> str:
         return f"safe {tally.schedules}" if verdict == SAFE else verdict
     word, count = ("stuck", tally.stuck) if verdict == STUCK else ("a while", tally.violations)
     slow = all(race.pause for race in finding.races if race.verdict == verdict)
-    return word + (" +" if finding.limits else f" {count}/{tally.schedules}") + " slow" * slow
+    return word + (" +" if finding.limits else f" {count}/{tally.schedules}") + (" slow" if slow else "")
 
 
 def as_json(finding: Finding) -> dict[str, Any]:
@@ -69,13 +69,16 @@ def title(finding: Finding, race: Race) -> str:
 
 
 def caption(finding: Finding, race: Race) -> str:
-    sentences = [
-        f"{SCENARIOS[finding.scenario].description.capitalize()}; the cache {'holds v1' if race.warm else 'is cold'}."
-    ]
+    held = f"has held v1 for {race.age:g} s" if race.age else "is cold" if race.age is None else "holds v1"
+    description = SCENARIOS[finding.scenario].description
+    sentences = [f"{description[0].upper()}{description[1:]}; the cache {held}."]
     if race.pause:
-        delay = "the queued job's delay" if race.pause == QUEUED_JOB else f"the delay of {race.pause * 1000:g} ms"
+        unknown = {QUEUED_JOB: "the queued job's delay", TIME_LIMIT: "a time limit in the code"}
+        delay = unknown.get(race.outlasted, f"the {race.outlasted} of {race.pause * 1000:g} ms")
         sentences.append(f"This happens only if an operation takes longer than {delay}.")
-    return " ".join(sentences + ["Later steps heal it."] * (race.verdict == FOR_A_WHILE))
+    if race.verdict == FOR_A_WHILE:
+        sentences.append("Later steps heal it.")
+    return " ".join(sentences)
 
 
 def _lanes(race: Race) -> list[str]:

@@ -1,76 +1,109 @@
-"""Whether a node's modules can remember anything. If they cannot, the next replay need not import them again."""
+"""What a node's modules can remember. If that is nothing, the next replay need not import them again."""
 
+import operator
 import re
+from collections.abc import Hashable
 from datetime import timedelta
-from types import FunctionType, ModuleType, NoneType
+from logging import Logger
+from types import BuiltinFunctionType, FunctionType, ModuleType, NoneType
 from typing import Any
 
 from pydantic import BaseModel
 
 from harness.catalog.modules import Modules
-from harness.catalog.specs import Spec
 from harness.promise import Promise
+from harness.races import heap
 
-_CONSTANT = (NoneType, str, bytes, int, float, timedelta, re.Pattern, Promise, ModuleType)
+_CONSTANT = (NoneType, str, bytes, int, float, timedelta, re.Pattern, Promise, ModuleType, Logger)
+_TYPE_MODULES = ("typing", "collections.abc", "__future__", "types", "enum")
 
 
 class Snapshot:
-    """Every namespace in a node's modules, as it was when they had just been imported."""
+    """Every namespace in a node's modules, as it was when they had been imported."""
 
     def __init__(self, modules: Modules) -> None:
         self.modules = modules
-        self._loaded = len(modules.loaded)
         self._namespaces: dict[int, tuple[Any, dict[str, Any]]] = {}
-        self._holds_only_constants = all(map(self._watch, modules.loaded.values()))
+        self._changeable: list[Any] = []
+        self._watched = 0
+        self._watch_new_modules()
+        self._as_imported = self._print()
 
-    @property
-    def is_blank(self) -> bool:
-        """Nothing in them can change in place, and no name has been given another value."""
-        unchanged = all(vars(holder) == before for holder, before in self._namespaces.values())
-        return self._holds_only_constants and unchanged and len(self.modules.loaded) == self._loaded
+    def is_as_imported(self) -> bool:
+        return self._print() == self._as_imported
 
-    def _watch(self, holder: Any) -> bool:
-        if id(holder) in self._namespaces:
-            return True
-        self._namespaces[id(holder)] = holder, dict(vars(holder))
-        return all(self._is_constant(value) for name, value in vars(holder).items() if not _is_bookkeeping(name))
+    def _print(self) -> Hashable:
+        try:
+            return heap.fingerprint(self.memory()), len(self.modules.loaded)
+        except heap.Opaque:
+            return object()  # like no other
 
-    def _is_constant(self, value: Any) -> bool:
-        if isinstance(value, _CONSTANT) or type(value).__module__ in ("typing", "collections.abc", "__future__"):
-            return True
+    def memory(self) -> list[Any]:
+        """All values that can change in place, and all names that have been given another value."""
+        self._watch_new_modules()
+        rebound = [
+            (name, value)
+            for holder, before in self._namespaces.values()
+            if not _is_same(vars(holder), before)
+            for name, value in vars(holder).items()
+            if (name not in before or before[name] is not value) and not _is_bookkeeping(name, value)
+        ]
+        return [*self._changeable, *rebound]
+
+    def _watch_new_modules(self) -> None:
+        for module in list(self.modules.loaded.values())[self._watched :]:
+            self._watch(module)
+        self._watched = len(self.modules.loaded)
+
+    def _watch(self, holder: Any) -> None:
+        if id(holder) not in self._namespaces:
+            self._namespaces[id(holder)] = holder, dict(vars(holder))
+            for name, value in list(vars(holder).items()):
+                if not _is_bookkeeping(name, value):
+                    self._sort(value)
+
+    def _sort(self, value: Any) -> None:
+        if isinstance(value, _CONSTANT) or (type(value).__module__ in _TYPE_MODULES and not _is_namespace(value)):
+            return
         if isinstance(value, tuple | frozenset):
-            return all(map(self._is_constant, value))
-        if isinstance(value, property):
-            return self._is_constant((value.fget, value.fset))
-        if isinstance(value, staticmethod | classmethod):
-            return self._is_constant(value.__func__)
-        if isinstance(value, FunctionType):
-            return self._is_plain_function(value)
-        if isinstance(value, type):
-            is_ours = value.__module__ in self.modules.loaded and not issubclass(value, BaseModel)
-            return not is_ours or (self._watch(value) and self._is_constant(value.__bases__))
-        return type(value).__name__ == "builtin_function_or_method" and isinstance(value.__self__, ModuleType)
+            for part in value:
+                self._sort(part)
+        elif isinstance(value, property):
+            self._sort((value.fget, value.fset))
+        elif isinstance(value, staticmethod | classmethod):
+            self._sort(value.__func__)
+        elif isinstance(value, FunctionType):
+            self._sort_function(value)
+        elif isinstance(value, type):
+            if value.__module__ in self.modules.loaded and not issubclass(value, BaseModel):
+                self._watch(value)
+                self._sort(value.__bases__)
+        elif not _is_from_a_common_module(value):
+            self._changeable.append(value)
 
-    def _is_plain_function(self, function: FunctionType) -> bool:
-        if function.__module__ not in self.modules.loaded:
-            return True
-        defaults = (function.__defaults__, tuple((function.__kwdefaults__ or {}).values()))
-        has_closure = set(function.__code__.co_freevars) - {"__class__"}
-        return not has_closure and self._is_constant(defaults) and self._watch(function)
+    def _sort_function(self, function: FunctionType) -> None:
+        if function.__module__ in self.modules.loaded and id(function) not in self._namespaces:
+            self._watch(function)
+            self._sort((function.__defaults__, *(function.__kwdefaults__ or {}).values()))
+            cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+            self._changeable += [cell for name, cell in cells if name != "__class__"]
 
 
-def _is_bookkeeping(name: str) -> bool:
-    return name == "_abc_impl" or (name.startswith("__") and name.endswith("__"))
+def _is_same(now: Any, before: dict[str, Any]) -> bool:
+    return len(now) == len(before) and all(map(operator.is_, now.values(), before.values()))
 
 
-class Imports:
-    """Fresh modules for each node of each replay."""
+def _is_namespace(value: Any) -> bool:
+    return type(value).__name__ == "SimpleNamespace"
 
-    def __init__(self, spec: Spec) -> None:
-        self._spec = spec
-        self._last: dict[str, Snapshot] = {}
 
-    def for_node(self, name: str) -> Snapshot:
-        if name not in self._last or not self._last[name].is_blank:
-            self._last[name] = Snapshot(self._spec.import_anew())
-        return self._last[name]
+def _is_from_a_common_module(value: Any) -> bool:
+    """Such as `from math import log` or `from random import randint`, or the descriptor of a slot."""
+    holder = getattr(value, "__self__", None)
+    is_bound = isinstance(value, BuiltinFunctionType) and isinstance(holder, ModuleType)
+    return is_bound or type(holder).__module__ == "random" or type(value).__name__.endswith("_descriptor")
+
+
+def _is_bookkeeping(name: str, value: Any) -> bool:
+    is_special = name.startswith("__") and name.endswith("__") and not isinstance(value, FunctionType)
+    return is_special or name == "_abc_impl" or isinstance(value, ModuleType)

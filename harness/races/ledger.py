@@ -1,11 +1,13 @@
 """The operations of one schedule, and what the checker of load runs makes of them."""
 
+from collections.abc import Hashable
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from harness.model.kinds import READ
+from harness.model.layout import FIRST_VERSION, FIRST_WRITE_ID
 from harness.races.scenarios import Role
 from harness.results.records import DAMAGED
 from harness.results.spool import OPERATION_ROW, operation_columns
@@ -26,8 +28,9 @@ class Accused(NamedTuple):
 class Ledger:
     def __init__(self) -> None:
         self.operations: dict[str, Operation] = {}  # by actor
+        self.writes: list[Write] = []
         self.sessions: dict[int, dict[str, Any]] = {}
-        self.floors: dict[str, int] = {}  # the version that each read must reach
+        self._floors: dict[str, int] = {}  # the version that each read must reach
         self._ticks = 0
 
     def tick(self) -> int:
@@ -38,21 +41,27 @@ class Ledger:
     def open(self, role: Role, node: Node) -> Operation:
         session = self.sessions.setdefault(role.user, {})
         if role.op == READ:
-            self.floors[role.name] = self.floor()
-            self.operations[role.name] = Read(node, 0, role.user, session)
+            self._floors[role.name] = self.floor(role.product)
+            self.operations[role.name] = Read(node, role.product, role.user, session)
         else:
-            self.operations[role.name] = Write(node, 0, role.user, role.user, session, role.op)
+            self.writes.append(Write(node, role.product, role.user, role.user, session, role.op))
+            self.operations[role.name] = self.writes[-1]
         return self.operations[role.name]
 
     def has_ended(self, name: str) -> bool:
         return name in self.operations and self.operations[name].over
 
-    def writes(self) -> list[Write]:
-        return [operation for operation in self.operations.values() if isinstance(operation, Write)]
+    def under_way(self) -> frozenset[str]:
+        return frozenset(name for name, operation in self.operations.items() if not operation.over)
 
-    def floor(self) -> int:
+    def floor(self, product: int) -> int:
         """The version that a read which began now would have to reach."""
-        return max((write.versions[0] for write in self.writes() if write.over and write.has_committed), default=0)
+        ended = [write for write in self.writes if write.over and write.has_committed and write.item == product]
+        return max((write.versions[0] for write in ended), default=0)
+
+    def state(self) -> Hashable:
+        """As much of each operation as can still change a verdict."""
+        return frozenset((name, self._standing(name, operation)) for name, operation in self.operations.items())
 
     def accused(self) -> Accused:
         """A read that has not returned is left out. A write that has not returned ends later."""
@@ -60,6 +69,16 @@ class Ledger:
         records = [each.record() if each.over else each.record(end_ns=self._ticks + 1) for each in judged.values()]
         names = list(judged)
         return Accused(*([names[row] for row in rows] for rows in _judge(b"".join(records))))
+
+    def _standing(self, name: str, operation: Operation) -> Hashable:
+        if isinstance(operation, Write):
+            return operation.over, operation.recorded
+        if not operation.over:
+            return self._floors[name]
+        version, _, write_id = operation.recorded
+        made = [(each.versions[0], each.write_id) for each in self.writes if each.has_committed]
+        is_right = version >= self._floors[name] and (version, write_id) in [(FIRST_VERSION, FIRST_WRITE_ID), *made]
+        return "right" if is_right else (operation.outcome, operation.recorded, self._floors[name])
 
 
 @cache

@@ -1,25 +1,47 @@
 """An event loop whose timers wait for the explorer. Only this module uses asyncio's private parts for that."""
 
 import asyncio
+import sys
+from collections.abc import Hashable
+from types import FrameType
 from typing import Any
 
+from harness.catalog.modules import is_a_nodes
 from harness.races.actors import acting
+from harness.races.clock import monotonic_us
+
+
+def place_in_code() -> Hashable:
+    """Where the strategy's own code stands, with all of its callers."""
+    frame: FrameType | None = sys._getframe(1)
+    places = []
+    while frame:
+        if is_a_nodes(frame):
+            places.append((id(frame.f_code), frame.f_lasti))
+        frame = frame.f_back
+    return tuple(places)
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
     """Makes a step of every timer that strategy code sets, also through `asyncio.sleep` or `asyncio.timeout`."""
 
-    used_a_thread = False
+    def time(self) -> float:
+        if (actor := acting.get()) is None:
+            return super().time()
+        is_for_a_timer = sys._getframe(1).f_globals["__name__"].startswith(("asyncio", __name__))
+        now_us = actor.surroundings.glance_at_clock() if is_for_a_timer else actor.surroundings.read_clock(actor)
+        return monotonic_us(now_us, actor.node) / 1e6
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:  # type: ignore[override]
         if (actor := acting.get()) is None:
             return super().call_at(when, callback, *args, context=context)
         handle = asyncio.TimerHandle(when, callback, args, self, context)
-        actor.held.append(actor.make_timer(handle, max(0, round(when - self.time(), 3))))
+        actor.surroundings.set_timer(actor, handle, max(0, round(when - self.time(), 4)), place_in_code())
         return handle
 
     def run_in_executor(self, *args: Any) -> Any:  # type: ignore[override]
-        self.used_a_thread |= acting.get() is not None
+        if actor := acting.get():
+            actor.surroundings.cannot_explore("it runs code in a thread, which the seam cannot see")
         return super().run_in_executor(*args)
 
     def fire(self, handle: asyncio.TimerHandle) -> None:

@@ -1,75 +1,184 @@
-"""A node whose calls wait for the explorer."""
+"""A node whose calls and messages wait for the explorer."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from datetime import timedelta
-from typing import Any
+from hashlib import sha1
+from random import Random
+from typing import Any, Protocol
 
-from redis.commands.core import AsyncScript
+from redis.exceptions import NoScriptError
 
-from harness.races.actors import Call, acting
+from harness.model.layout import as_text
+from harness.races import heap
+from harness.races.actors import Actor, Call, acting
+from harness.races.imports import Snapshot
+from harness.races.keyspace import blocks_for
 from harness.races.stage import Stage
-from harness.seam.cache import Script
+from harness.races.traffic import Traffic
+from harness.seam.messages import Listener, Message
 from harness.seam.node import Job, Node
-from harness.seam.operations import SELECT_VALUE
-from harness.seam.wire import Command
+from harness.seam.operations import Write
+from harness.seam.origin import origin
+from harness.seam.subscriber import Subscriber
+from harness.seam.wire import Command, Line
 from harness.strategy import Strategy, Wrapper
 
-ANSWER = f"{SELECT_VALUE}'s answer arrives"
-EPOCH = 1_700_000_000.0
+ARRIVES, BECOMES_VISIBLE = "the answer arrives", "its commit becomes visible"
 _GIVEN = {*Strategy.__annotations__, *Wrapper.__annotations__}
-_CONSTANT = (str, bytes, int, float, timedelta, Script, AsyncScript)
 
 
-def _attributes(strategy: Strategy) -> list[Any]:
-    own = [value for name, value in vars(strategy).items() if name not in _GIVEN]
-    return own + (_attributes(strategy.base) if isinstance(strategy, Wrapper) else [])
+class Director(Protocol):
+    """What a node needs of its schedule."""
+
+    traffic: Traffic
+
+    def tick(self) -> int: ...
+    def answer_is_a_step(self, actor: Actor) -> bool: ...
+    def add_background(self, kind: str, node: "HeldNode", work: Any) -> None: ...
+    def note_error(self, error: BaseException) -> None: ...
 
 
 class HeldNode(Node):
-    def __init__(self, stage: Stage, name: str, tick: Callable[[], int], add_background: Callable[..., None]) -> None:
-        self.name, self.now_ns, self._stage, self._add_background = name, tick, stage, add_background
-        self.clock, self.dead = EPOCH, False
+    def __init__(self, stage: Stage, name: str, imported: Snapshot, director: Director) -> None:
+        self.name, self.dead, self.now_ns = name, False, director.tick
         self.seen: list[Any] = []  # all that its code has observed, which fixes what is in its memory
-        self._imported = stage.imports.for_node(name)
-        super().__init__(stage.spec, stage.workload, stage.layout, stage.connections, name, self._imported.modules)
-        self._first_attributes = _attributes(self.strategy)
+        self.mail: dict[Listener, deque[Message]] = {}  # on its way
+        self.tracked: set[str] = set()  # keys that Redis would tell it about
+        self._stage, self._imported, self._director, self._traffic = stage, imported, director, director.traffic
+        super().__init__(stage.spec, stage.workload, stage.layout, stage.connections, name, imported.modules)
 
-    def remembers(self) -> bool:
-        """Whether its strategy object or its modules could carry anything from one operation to another."""
-        attributes = _attributes(self.strategy)
-        is_constant = attributes == self._first_attributes and all(isinstance(each, _CONSTANT) for each in attributes)
-        return not (is_constant and self._imported.is_blank)
+    def new_random(self, seed: str) -> Random:
+        return Random.__new__(Random)  # unseeded, so the explorer decides its draws
 
-    def call_cache(self, commands: Sequence[Command], connection: Any = None) -> Awaitable[list[Any]]:
-        return self._hold(lambda: self._stage.send(commands, connection), commands=commands)
+    def memory(self) -> list[Any]:
+        """What it can carry from one operation to another."""
+        return [*_attributes(self.strategy), *self._imported.memory()]
 
-    def call_db(self, step: str, run: Job, *args: Any) -> Awaitable[Any]:
-        answer = self._hold(lambda: run(*args), step=step)
-        return self._arrives_later(answer) if step == SELECT_VALUE and self._stage.shares_nodes else answer
+    def memory_print(self) -> Hashable:
+        return self._print(self.memory())
 
-    async def _arrives_later(self, answer: Awaitable[Any]) -> Any:
-        """Only a neighbour on the node could tell a load from the arrival of its answer."""
-        value = await answer
-        await self._hold(lambda: asyncio.sleep(0), step=ANSWER)
-        return value
+    def full_print(self) -> Hashable:
+        """With its tasks, and the messages that are on their way."""
+        past, prints = (self.name, *self.seen), self._stage.prints
+        if past not in prints:
+            found = self._print([*self.memory(), *self.tasks.alive, *self.mail, *self.mail.values()])
+            prints[past] = prints.setdefault((found,), len(prints))
+        return prints[past]
 
-    def _hold(self, run: Callable[[], Awaitable[Any]], **what: Any) -> Awaitable[Any]:
-        if self.dead:
-            raise asyncio.CancelledError
-        if (actor := acting.get()) is None:  # set-up
-            return run()
-        actor.held.append(call := Call(asyncio.get_running_loop().create_future(), run, **what))
-        return call.answer
+    def _print(self, roots: list[Any]) -> Hashable:
+        try:
+            return heap.fingerprint(roots)
+        except heap.Opaque:
+            return tuple(self.seen)
+
+    async def call_cache(self, commands: Sequence[Command], line: Line | None = None) -> list[Any]:
+        if (replies := self._about_scripts(commands)) is not None:
+            return replies
+        actor = self._actor()
+
+        def run() -> Awaitable[list[Any]]:
+            return self._traffic.to_redis(actor.name, self.wire, commands, line, lambda: _read_clock(actor))
+
+        if not (seconds := blocks_for(commands[0]) if len(commands) == 1 else None):
+            return await self._arriving(await self._hold(run, commands=commands))
+        try:
+            async with asyncio.timeout(seconds):
+                replies = await self._hold(run, commands=commands)
+        except TimeoutError:
+            return [None]
+        return await self._arriving(replies)
+
+    async def call_db(self, step: str, run: Job, *args: Any) -> Any:
+        actor, reason = self._actor().name, origin.get()
+        result = await self._hold(lambda: self._traffic.to_postgres(actor, step, run, args, reason), step=step)
+        if isinstance(reason, Write) and reason in self._traffic.database.unseen:
+            try:
+                await self._hold(_nothing, step=BECOMES_VISIBLE)
+            finally:  # also if its node dies
+                self._traffic.reveal(reason)
+        return await self._arriving(result)
+
+    async def call_aside(self, name: str, run: Callable[[], Awaitable[Any]]) -> Any:
+        async def live() -> Any:
+            await self._traffic.keyspace.go_live()
+            return await run()
+
+        return await self._hold(live, commands=[(name,)])
+
+    def new_subscriber(self) -> Subscriber:
+        spare = self._stage.spare_subscribers
+        self._traffic.subscribers.append(spare.pop() if spare else super().new_subscriber())
+        return self._traffic.subscribers[-1]
+
+    async def send_tracking(self, command: Command) -> Any:
+        """Redis tracks by connection, so from here on the node needs one of its own."""
+        if self.name not in self._stage.tracked_wires:
+            self._stage.tracked_wires[self.name] = self._stage.new_wire()
+        self.wire, self._traffic.tracking = self._stage.tracked_wires[self.name], True
+        return await super().send_tracking(command)
+
+    def message_arrived(self, listener: Listener, message: Message) -> None:
+        if not (self.dead or self._traffic.muted):
+            self.mail.setdefault(listener, deque()).append(message)
+            self.seen.append(repr(message))
+            if self.messages.tracks and isinstance(message[-1], list):
+                self.tracked -= set(map(as_text, message[-1]))
+
+    def note_read(self, keys: Iterable[Any]) -> None:
+        self.tracked.update(map(as_text, keys))
 
     def now(self) -> float:
-        return self.clock
+        return time.time()
 
     def later(self, delay: timedelta, function: Job, args: Sequence[Any]) -> None:
-        self._add_background("timer", self, self.after(delay, function, args))
+        self._director.add_background("timer", self, self.after(delay, function, args))
 
     def spawn(self, function: Job, args: Sequence[Any]) -> None:
-        self._add_background("task", self, self.attempt(function, args))
+        self._director.add_background("task", self, self.attempt(function, args))
 
     def background_failed(self, error: BaseException) -> None:
-        self._stage.note_error(error)
+        self._director.note_error(error)
+
+    def _actor(self) -> Actor:
+        actor = acting.get()
+        if self.dead or actor is None:
+            raise asyncio.CancelledError
+        return actor
+
+    def _hold(self, run: Callable[[], Awaitable[Any]], **what: Any) -> Awaitable[Any]:
+        self._actor().held.append(call := Call(asyncio.get_running_loop().create_future(), run, **what))
+        return call.answer
+
+    async def _arriving(self, answer: Any) -> Any:
+        if self._director.answer_is_a_step(self._actor()):
+            await self._hold(_nothing, step=ARRIVES)
+        return answer
+
+    def _about_scripts(self, commands: Sequence[Command]) -> list[Any] | None:
+        """Teaching Redis a script happens once, so it is no step. The explorer keeps them, to see what they ask for."""
+        scripts = self._stage.scripts
+        loads = [command[2] for command in commands if command[0] == "SCRIPT" and as_text(command[1]).upper() == "LOAD"]
+        evaluated = [command[1] for command in commands if command[0] in ("EVAL", "EVAL_RO")]
+        digests = [sha1(as_text(source).encode()).hexdigest() for source in loads + evaluated]
+        scripts.update(zip(digests, map(as_text, loads + evaluated), strict=True))
+        if len(loads) == len(commands):
+            return [digest.encode() for digest in digests]
+        if any(command[0].startswith("EVALSHA") and as_text(command[1]).lower() not in scripts for command in commands):
+            return [NoScriptError("No matching script. Please use EVAL.")] * len(commands)
+        return None
+
+
+def _read_clock(actor: Actor) -> int:
+    return actor.surroundings.read_clock(actor, is_redis=True)
+
+
+async def _nothing() -> None:
+    pass
+
+
+def _attributes(strategy: Strategy) -> list[Any]:
+    own = [each for each in vars(strategy).items() if each[0] not in _GIVEN]
+    return own + (_attributes(strategy.base) if isinstance(strategy, Wrapper) else [])

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from harness.base import interrupts
 from harness.catalog.specs import Spec
+from harness.races.findings import Finding
 from harness.races.scenarios import Scenario
-from harness.races.search import Finding
 from harness.servers.embedded import Servers
 from harness.servers.processes import Process, Supervisor, module_command
 from harness.workload.schema import Workload

@@ -1,4 +1,4 @@
-"""The small situations whose every order is tried. All operations are on one product."""
+"""The small situations whose every order is tried."""
 
 from dataclasses import dataclass
 
@@ -14,6 +14,7 @@ class Role:
     user: int
     after: str | None = None  # the same user's previous operation
     node: str | None = None  # another role's node, in place of one of its own
+    product: int = 0
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,24 @@ class Scenario:
     roles: tuple[Role, ...]
     condition: str | None = None  # what a promise must cover to apply here
     session_of: int | None = None  # judge only whether this user reads their own write
+    time_passes: bool = False  # keys may lapse, and clocks leap
 
     @property
-    def shares_a_node(self) -> bool:
-        return any(role.node for role in self.roles)
+    def products(self) -> list[int]:
+        return sorted({role.product for role in self.roles})
+
+    @property
+    def is_plain(self) -> bool:
+        """Two operations, and nothing goes wrong."""
+        return len(self.roles) == 2 and self.condition in (None, "external_write") and not self.time_passes
+
+    @property
+    def has_one_node(self) -> bool:
+        return len({role.node or role.name for role in self.roles}) == 1
+
+    @property
+    def shared_nodes(self) -> set[str]:
+        return {role.node for role in self.roles if role.node}
 
 
 _READER, _WRITER, _SECOND = Role("reader", READ, 0), Role("writer", WRITE, 1), Role("writer 2", WRITE, 2)
@@ -36,11 +51,19 @@ SCENARIOS = {
     for scenario in (
         Scenario("read_write", "a reader and a writer", (_READER, _WRITER)),
         Scenario("two_writers", "two writers", (_WRITER, _SECOND)),
+        Scenario("two_products", "two writers of different products", (_WRITER, Role("writer 2", WRITE, 2, product=1))),
         Scenario("read_two_writers", "a reader and two writers", (_READER, _WRITER, _SECOND)),
         Scenario("shared_node", "two readers on one node, and a writer", (_READER, _NEIGHBOUR, _WRITER)),
+        Scenario(
+            "one_node",
+            "two readers and a writer, all on one node",
+            (_READER, _NEIGHBOUR, Role("writer", WRITE, 1, node="reader")),
+        ),
         Scenario("node_crash", "the writer's node may die at any step", (_READER, _WRITER), "node_crash"),
         Scenario("cache_failure", "one cache command may fail", (_READER, _WRITER), "cache_errors"),
-        Scenario("eviction", "one key may be evicted or expire at any point", (_READER, _WRITER), "eviction"),
+        Scenario("eviction", "one key may be evicted at any point", (_READER, _WRITER), "eviction"),
+        Scenario("expiry", "a TTL or a time limit may run out at any point", (_READER, _WRITER), time_passes=True),
+        Scenario("replica", "loads read a replica that lags", (_READER, _WRITER), "replica"),
         Scenario("external_write", "a script writes", (_READER, Role("script", EXTERNAL_WRITE, 1)), "external_write"),
         Scenario(
             "read_own_write",

@@ -1,210 +1,297 @@
 """Depth-first search over schedules. Orders that lead to the same state are followed once and counted every time."""
 
 import asyncio
-import math
-from collections.abc import Hashable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+import time
+from collections.abc import AsyncIterator, Hashable
+from datetime import timedelta
 
 from harness.catalog.specs import Spec
-from harness.races.choices import FINISH, Choice, possible
+from harness.races import choices, moves, nodes, senses
+from harness.races.choices import Choice
+from harness.races.database import UNEXPLORED_SQL
+from harness.races.evidence import Evidence
+from harness.races.findings import FOR_A_WHILE, STUCK, Finding, Race, Tally
+from harness.races.habits import CannotExplore, Habits, NewHabit
+from harness.races.picks import Picked
 from harness.races.scenarios import Scenario
-from harness.races.stage import PATIENCE_SECONDS, RAISED, CannotExplore, HasMemory, Stage
-from harness.races.steps import Step
+from harness.races.stage import Stage
 from harness.races.world import World
 from harness.servers.addresses import Addresses
 from harness.workload.schema import Workload
 
-MAX_REPLAYS = 20_000  # for each scenario
-MAX_STEPS = 100
-SAFE, FOR_A_WHILE, STUCK, NOT_EXHAUSTED = "safe", "stale for a while", "stuck", "not exhausted"
-_LATER_READER = 8
-Path = tuple[Choice, ...]
+MAX_REPLAYS = 40_000  # for each scenario
+MAX_REPLAYS_ONCE_STUCK = 3000
+MAX_STEPS = 200
+PATIENCE_SECONDS = 10  # for one replay
+LATER_READER, _LATER_USER, _NEWCOMER = "later reader", 8, "newcomer"
+_ANOTHER_DAY_US = 1_234_567_891_234
 
-
-class Tally(NamedTuple):
-    schedules: int = 0
-    violations: int = 0
-    stuck: int = 0
-
-    def plus(self, other: "Tally") -> "Tally":
-        return Tally(*(ours + theirs for ours, theirs in zip(self, other, strict=True)))
-
-
-@dataclass
-class Race:
-    verdict: str
-    fault: str
-    warm: bool
-    pause: float  # in seconds: the least that some operation must last for any race of this kind
-    steps: list[Step]
-
-
-@dataclass
-class Finding:
-    strategy: str
-    scenario: str
-    cold: Tally = field(default_factory=Tally)
-    warm: Tally = field(default_factory=Tally)
-    limits: list[str] = field(default_factory=list)
-    races: list[Race] = field(default_factory=list)
-    broken: list[str] = field(default_factory=list)
-
-    @property
-    def tally(self) -> Tally:
-        return self.cold.plus(self.warm)
-
-    @property
-    def raised(self) -> bool:
-        return any(limit.startswith(RAISED) for limit in self.limits)
-
-    @property
-    def verdict(self) -> str:
-        verdicts = {race.verdict for race in self.races}
-        return STUCK if STUCK in verdicts else FOR_A_WHILE if verdicts else NOT_EXHAUSTED if self.limits else SAFE
+Path = tuple[tuple[Choice, Picked], ...]
+_BEGIN, _OUTWAIT = Choice("begin"), Choice("outwait")
 
 
 async def explore(
-    spec: Spec, workload: Workload, addresses: Addresses, scenario: Scenario, prune: bool = True
+    spec: Spec, workload: Workload, addresses: Addresses, scenario: Scenario, prune: bool = True, seconds: float = 3600
 ) -> Finding:
-    stage, finding = Stage(spec, workload, addresses), Finding(spec.name, scenario.name)
-    search = _Search(stage, scenario, finding, prune)
+    stage, finding, habits = Stage(spec, workload, addresses, scenario), Finding(spec.name, scenario.name), Habits()
+    deadline, search = time.monotonic() + seconds, None
     try:
         async with stage.set_up():
-            try:
-                await search.run()
-            except HasMemory:
-                stage.shares_nodes = True
-                await search.run()
+            for statement in filter(None, map(UNEXPLORED_SQL.search, stage.set_up_statements)):
+                habits.limits.add(f"it depends on {statement[0].rstrip('( ')} in SQL")
+            with senses.replaced():
+                while True:
+                    search = _Search(stage, scenario, habits, prune, deadline)
+                    if await search.run(finding):
+                        break
     except CannotExplore as reason:
-        stage.limits.add(str(reason))
+        habits.limits.add(str(reason))
     except TimeoutError:
-        stage.limits.add("a step waited for a lock or an event that never came")
+        habits.limits.add("a step waited for a lock or an event that never came")
     except (Exception, SystemExit) as error:
-        stage.note_error(error)
-    finding.limits = sorted(stage.limits)
-    search.conclude()
+        habits.note_error(error)
+    finding.limits = sorted(habits.limits)
+    if search:
+        search.evidence.conclude(finding, spec.describe(workload).promises)
     return finding
 
 
 class _Search:
-    def __init__(self, stage: Stage, scenario: Scenario, finding: Finding, prune: bool) -> None:
-        self._stage, self._scenario, self._finding, self._prune = stage, scenario, finding, prune
-        self._judged_on = "never_stale" if scenario.session_of is None else "read_your_writes"
-        self._races: dict[tuple[str, str], Race] = {}
-        self._least_effort: dict[str, tuple[float, int]] = {}
-        self._violated: set[str] = set()
-        self._world = World(stage, scenario)
+    def __init__(self, stage: Stage, scenario: Scenario, habits: Habits, prune: bool, deadline: float) -> None:
+        stage.prints.clear()
+        self.evidence = Evidence(scenario, stage.workload.timeout.total_seconds())
+        self._stage, self._scenario, self._habits, self._prune, self._deadline = (
+            stage,
+            scenario,
+            habits,
+            prune,
+            deadline,
+        )
+        self._world = World(stage, scenario, habits)
         self._at: Path | None = None
-        self._replays = 0
+        self._outlines: dict[Path, Hashable] = {}  # of the schedules that lead to the present one
+        self._replays = self._shift_us = 0
+        self._sent: set[str] = set()
 
-    async def run(self) -> None:
+    async def run(self, finding: Finding) -> bool:
+        """False if it has to begin again."""
         try:
             async with asyncio.timeout(PATIENCE_SECONDS) as self._patience:
-                for self._warm in (False, True):
-                    self._tallies: dict[Hashable, Tally] = {}
-                    self._views: dict[Hashable, bool] = {}
-                    self._at = None
-                    await self._go_to(())
-                    setattr(self._finding, "warm" if self._warm else "cold", await self._visit(()))
+                finding.cold, finding.warm = await self._from_each_start()
+                await self._check_that_time_stays_private()
+                await self._check_that_nothing_outlives_a_schedule()
+        except NewHabit:
+            finding.cold = finding.warm = Tally()
+            return False
         finally:
             await self._world.end()
+        return True
 
-    def conclude(self) -> None:
-        races = sorted(self._races.values(), key=lambda race: (race.verdict != STUCK, race.pause, len(race.steps)))
-        # Where a fault adds something, the races that need none belong to the plain scenario.
-        self._finding.races = [race for race in races if race.fault or race.verdict not in self._faulted_verdicts()]
-        conditions = {self._scenario.condition} if self._scenario.condition else set()
-        promises = self._stage.spec.describe(self._stage.workload).promises
-        self._finding.broken = [
-            f"its promise: {promise}"
-            for promise in promises
-            if promise.covers(conditions) and promise.guarantee in self._violated
-        ] + ["the rule that a read returns a committed value of its key"] * ("wrong_value" in self._violated)
+    async def _from_each_start(self) -> tuple[Tally, Tally]:
+        warm, cold = await self._from(timedelta()), await self._from(None)  # the quicker one first
+        if self._habits.reads_ages:  # such as a read that renews an entry which is about to lapse
+            ttl = self._stage.workload.ttl
+            for left in sorted({ttl / 2, timedelta(seconds=1), timedelta(milliseconds=10)}, reverse=True):
+                warm = warm.plus(await self._from(ttl - left)) if left < ttl else warm
+        return cold, warm
 
-    def _faulted_verdicts(self) -> set[str]:
-        return {verdict for verdict, fault in self._races if fault}
+    async def _from(self, age: timedelta | None) -> Tally:
+        self._age, self._at, tally = age, None, Tally()
+        self._tallies: dict[Hashable, Tally] = {}
+        self._views: dict[Hashable, Race | None] = {}
+        async for path in self._ways((), _BEGIN):
+            tally = tally.plus(await self._visit(path))
+        return tally
+
+    async def _check_that_time_stays_private(self) -> None:
+        """If the servers are told the same on another day, no reading reaches anyone who could compare it."""
+        if self._habits.reads_clock and not self._habits.shares_time:
+            today, self._shift_us = set(self._sent), _ANOTHER_DAY_US
+            await self._from_each_start()
+            if self._sent != today:
+                self._habits.learn("shares_time")
+                self._habits.check()
+
+    async def _check_that_nothing_outlives_a_schedule(self) -> None:
+        self._age, self._at = None, None
+        await self._go_to(((_BEGIN, ()),))
+        await moves.read_alone(self._world, LATER_READER, _NEWCOMER, _LATER_USER, 0)
+        if not self._world.traffic.queries:
+            raise CannotExplore("it keeps values where the nodes share them, such as a file or a standard module")
 
     async def _visit(self, path: Path) -> Tally:
         """The world is at `path` on entry."""
-        state = self._world.state() if self._prune else path
+        world = self._world
+        state = world.state() if self._prune else path
         if state in self._tallies:
             return self._tallies[state]
         if len(path) > MAX_STEPS:
             raise CannotExplore(f"a schedule is longer than the bound of {MAX_STEPS} steps")
-        choices, view, tally = possible(self._world), self._world.view(), Tally()
-        if view is not None and (not self._prune or view not in self._views) and FINISH not in choices:
-            self._views[view] = await self._probe(keep=False)
-        exposed = FINISH not in choices and self._views.get(view, False)
-        kind, effort = self._world.fault, (self._world.pause, len(path))
-        for choice in choices:
-            await self._go_to(path)
-            if choice == FINISH:
-                tally = tally.plus(await self._finish())
-            elif await self._take(choice):
-                self._at = (*path, choice)
-                tally = tally.plus(await self._visit(self._at))
-        if exposed and not tally.stuck and effort < self._least_effort.get(kind, (math.inf, math.inf)):
-            self._least_effort[kind] = effort  # only now is it known that every continuation heals
-            await self._go_to(path)
-            await self._probe(keep=True)
-        self._tallies[state] = tally._replace(violations=tally.schedules) if exposed else tally
+        self._outlines[path] = world.story.outline
+        steps = choices.steps(world)
+        mishaps, is_over = choices.mishaps(world, steps), not world.ledger.under_way()
+        exposure = await self._probe(path) if steps or not is_over else None
+        tally = await self._through(path, steps)
+        if not tally.schedules:
+            tally = await self._finish(path) if is_over else await self._through(path, [_OUTWAIT])
+        if not tally.schedules:
+            self._habits.limits.add("an operation waits for something that never comes")
+        tally = tally.plus(await self._through(path, mishaps))
+        if exposure and not tally.stuck:  # only now is it known that every continuation heals
+            await self._keep_if_simpler(path, exposure)
+        del self._outlines[path]
+        self._tallies[state] = tally._replace(violations=tally.schedules) if exposure else tally
         return self._tallies[state]
 
-    async def _take(self, choice: Choice) -> bool:
-        self._at = None
-        return await self._world.take(*choice)
+    async def _through(self, path: Path, possible: list[Choice]) -> Tally:
+        tally = Tally()
+        for choice in possible:
+            async for longer in self._ways(path, choice):
+                tally = tally.plus(await self._visit(longer))
+        return tally
+
+    async def _ways(self, path: Path, choice: Choice) -> AsyncIterator[Path]:
+        """The choice with each outcome of the decisions inside it. The world is at each path that it gives."""
+        untried: list[Picked] = [()]
+        while untried:
+            picked = untried.pop(0)
+            await self._go_to(path)
+            self._at = None
+            exists = await self._take(choice, picked)
+            untried += self._world.picks.others()
+            nodes.check_habits(self._world)
+            self._sent.update(self._world.traffic.sent)
+            if exists:
+                self._at = (*path, (choice, picked))
+                yield self._at
+
+    async def _take(self, choice: Choice, picked: Picked) -> bool:
+        world = self._world
+        world.picks.prescribe(picked)
+        match choice.action:
+            case "begin":
+                await moves.begin(world, self._age)
+            case "probe":
+                self._was_alone = await moves.read_alone(world, LATER_READER, choice.who, self._user, choice.which)
+            case "finish":
+                self._stuck_read = await self._read_everywhere()
+            case _:
+                return await moves.take(world, choice)
+        return True
 
     async def _go_to(self, path: Path) -> None:
         if self._at == path:
             return
-        self._replays += 1
-        if self._replays > MAX_REPLAYS:
-            raise CannotExplore(f"it needs more than the bound of {MAX_REPLAYS:,} replays")
-        self._patience.reschedule(asyncio.get_running_loop().time() + PATIENCE_SECONDS)
+        self._count_replay()
         await self._world.end()
-        self._world = World(self._stage, self._scenario)
-        await self._world.begin(self._warm)
-        for choice in path:
-            if choice not in possible(self._world) or not await self._take(choice):
-                raise CannotExplore("it behaves differently each time; does it keep state outside its object?")
+        self._world = World(self._stage, self._scenario, self._habits, self._shift_us)
+        try:
+            is_same = all([await self._take(*step) for step in path])
+        except (IndexError, KeyError, AssertionError):
+            is_same = False
+        if not is_same or self._world.story.outline != self._outlines.get(path, self._world.story.outline):
+            raise CannotExplore("it behaves differently each time; does it keep state outside its modules?")
         self._at = path
 
-    async def _probe(self, keep: bool) -> bool:
-        """Whether a read that came now, in the midst of it all, would be stale."""
+    def _count_replay(self) -> None:
+        self._replays += 1
+        bound = MAX_REPLAYS_ONCE_STUCK if self._prune and self.evidence.has_the_worst else MAX_REPLAYS
+        if self._replays > bound:
+            raise CannotExplore(f"it needs more than the bound of {bound:,} replays")
+        if time.monotonic() > self._deadline:
+            raise CannotExplore("its share of --max-time ran out")
+        self._patience.reschedule(asyncio.get_running_loop().time() + PATIENCE_SECONDS)
+
+    @property
+    def _user(self) -> int:
+        return _LATER_USER if self._scenario.session_of is None else self._scenario.session_of
+
+    @property
+    def _age_seconds(self) -> float | None:
+        return None if self._age is None else self._age.total_seconds()
+
+    def _probes(self) -> list[Choice]:
+        """Reads that could come now and miss a write. A node in use takes one only if it is shared."""
+        world, scenario = self._world, self._scenario
+        if not all(world.ledger.has_ended(role.name) for role in scenario.roles if role.user == scenario.session_of):
+            return []
+        in_use = {world.cast.actors[name].node for name in world.ledger.under_way()} - scenario.shared_nodes
+        remembering = [name for name in self._living_nodes() if name not in in_use]
+        names = remembering if scenario.has_one_node and remembering else [_NEWCOMER, *remembering]
+        return [Choice("probe", name, item) for item in scenario.products if world.ledger.floor(item) for name in names]
+
+    def _living_nodes(self) -> list[str]:
+        world = self._world
+        return [name for name in world.own_nodes if not world.cast.nodes[name].dead] if self._habits.remembers else []
+
+    async def _probe(self, path: Path) -> tuple[Choice, tuple[float, int], str] | None:
+        """A read that would be stale if it came now, in the midst of it all; and how simple a race that makes."""
+        story = self._world.story
+        effort, fault = (story.pause, len(story)), story.fault
+        for probe, view in [(probe, self._world.view(probe.who, probe.which)) for probe in self._probes()]:
+            view = view, story.outlasted_ttl
+            if self._prune and view in self._views:
+                race = self._views[view]
+            else:
+                race, was_alone = await self._read_now(path, probe)
+                if was_alone:
+                    self._views[view] = race
+            if race:
+                return probe, effort, fault
+        return None
+
+    async def _read_now(self, path: Path, probe: Choice) -> tuple[Race | None, bool]:
+        race, was_alone = None, True
+        async for _ in self._ways(path, probe):
+            was_alone &= self._was_alone
+            if culprits := self.evidence.culprits(self._world, only=LATER_READER):
+                race = self.evidence.race(self._world, FOR_A_WHILE, culprits, self._age_seconds)
+                self.evidence.breach(self._world, race, set(culprits.values()))
+        return race, was_alone
+
+    async def _keep_if_simpler(self, path: Path, exposure: tuple[Choice, tuple[float, int], str]) -> None:
+        probe, effort, fault = exposure
+        if self.evidence.is_simplest_so_far(fault, effort) and (race := (await self._read_now(path, probe))[0]):
+            self.evidence.keep(race)
+
+    async def _finish(self, path: Path) -> Tally:
+        tally = Tally()
+        async for _ in self._ways(path, Choice("finish")):
+            world = self._world
+            culprits = self.evidence.culprits(world, only=self._stuck_read and self._stuck_read[0])
+            tally = tally.plus(Tally(1, bool(culprits), bool(self._stuck_read)))
+            if culprits:
+                race = self.evidence.race(
+                    world, STUCK if self._stuck_read else FOR_A_WHILE, culprits, self._age_seconds
+                )
+                self.evidence.keep(race)
+                guarantees = set(self.evidence.culprits(world).values())
+                if self._stuck_read and await self._outlives_the_ttl(*self._stuck_read[1:]):
+                    guarantees.add("age_within_ttl")
+                self.evidence.breach(world, race, guarantees)
+        return tally
+
+    async def _read_everywhere(self) -> tuple[str, str, int] | None:
+        """Once all has settled. The name, node and product of a read that is stale, and stays so."""
+        world, count = self._world, 0
+        world.traffic.database.catch_up()
+        await moves.calm_down(world)
+        for product in self._scenario.products:
+            for node in self._living_nodes() or [_NEWCOMER]:
+                for is_second_try in (False, True):  # a stale read may start its own repair
+                    count += 1
+                    name, changes = LATER_READER + (f" {count}" if count > 1 else ""), world.traffic.changes
+                    await moves.read_alone(world, name, node, self._user, product)
+                    if not self.evidence.culprits(world, only=name):
+                        break
+                    if is_second_try or not (await moves.calm_down(world) or world.traffic.changes != changes):
+                        return name, node, product
+        return None
+
+    async def _outlives_the_ttl(self, node: str, product: int) -> bool:
         self._at = None
-        await self._read_later("newcomer")
-        return self._note(FOR_A_WHILE if keep else None, only="later reader")
-
-    async def _finish(self) -> Tally:
-        self._at = None
-        self._world.check_all_ended()
-        await self._read_later("reader")  # that node may have a cache of its own
-        if not self._note(STUCK, only="later reader"):
-            return Tally(1, self._note(FOR_A_WHILE), 0)
-        await self._world.expire_all()
-        await self._world.read_alone("after the TTL", "newcomer", _LATER_READER)
-        if "after the TTL" in self._world.ledger.accused().never_stale:
-            self._violated.add("age_within_ttl")
-        return Tally(1, 1, 1)
-
-    async def _read_later(self, node: str) -> None:
-        user = self._scenario.session_of
-        await self._world.read_alone("later reader", node, _LATER_READER if user is None else user)
-
-    def _note(self, verdict: str | None, only: str | None = None) -> bool:
-        """Whether the schedule so far has a violation; the simplest one of each kind is kept."""
-        world, accused = self._world, self._world.ledger.accused()._asdict()
-        self._violated |= {kind for kind, names in accused.items() if names}
-        culprits = [name for name in accused[self._judged_on] + accused["wrong_value"] if only in (None, name)]
-        if culprits and verdict:
-            best, steps = self._races.get((verdict, world.fault)), world.steps()
-            if best is None or (world.pause, len(steps)) < (best.pause, len(best.steps)):
-                marked = [
-                    step._replace(text=f"{step.text}: {'WRONG' if step.actor in accused['wrong_value'] else 'STALE'}")
-                    if step.actor in culprits and step.text.startswith("returns")
-                    else step
-                    for step in steps
-                ]
-                self._races[verdict, world.fault] = Race(verdict, world.fault, self._warm, world.pause, marked)
-        return bool(culprits)
+        self._world.picks.prescribe(())
+        await moves.let_pass(self._world, self._stage.workload.ttl.total_seconds() + 0.01)
+        await moves.calm_down(self._world)
+        await moves.read_alone(self._world, "after the TTL", node, _LATER_USER, product)
+        return "after the TTL" in self._world.ledger.accused().never_stale

@@ -1,153 +1,111 @@
-"""The real servers as one strategy's exploration uses them: one product, reset before each schedule."""
+"""The real servers as one strategy's exploration uses them: a product or two, reset before each schedule."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
-from datetime import timedelta
-from typing import Any
+from collections.abc import AsyncIterator, Hashable
+from dataclasses import replace
+
+import asyncpg
 
 from harness.catalog.specs import Spec
-from harness.feed import Event, Feed
+from harness.feed import Feed
 from harness.model import tables
-from harness.model.layout import FIRST_WRITE_ID, Layout, new_run_name
-from harness.races.imports import Imports
-from harness.seam.commands import CHANGE_NOTHING
-from harness.seam.feeds import PostgresSource, event_for
-from harness.seam.node import Connections, Injected, Node
-from harness.seam.wire import Command
+from harness.model.layout import Layout, new_run_name
+from harness.races.events import Events
+from harness.races.habits import CannotExplore
+from harness.races.imports import Snapshot
+from harness.races.redis_answers import Answers
+from harness.races.scenarios import Scenario
+from harness.seam.node import Connections, Job, Node
+from harness.seam.subscriber import Subscriber
+from harness.seam.wire import Wire
 from harness.servers import postgres
-from harness.servers.addresses import Addresses, redact
+from harness.servers.addresses import Addresses
 from harness.workload.schema import Workload
 
-PATIENCE_SECONDS = 5
-RAISED = "it raised"
-
-# Puts off every real expiry, since keys expire only when the explorer says so, and returns all that Redis holds.
-_FREEZE = """
-local keys, contents = redis.call('KEYS', '*'), {}
-table.sort(keys)
-for place, key in ipairs(keys) do
-    local expires = redis.call('PTTL', key) >= 0
-    if expires then redis.call('PEXPIRE', key, 86400000) end
-    contents[place] = {key, expires and 1 or 0, redis.call('DUMP', key)}
-end
-return contents
-"""
+_SEQUENCES = "SELECT format('%I', sequencename), last_value FROM pg_sequences WHERE schemaname = current_schema()"
 
 
-class CannotExplore(Exception):
-    """The search must stop here; the message says why."""
+class _SetUpNode(Node):
+    def __init__(self, stage: "Stage") -> None:
+        self.statements: list[str] = []
+        super().__init__(stage.spec, stage.workload, stage.layout, stage.connections, "set-up")
 
-
-class HasMemory(Exception):
-    """The search must start again, with nodes really shared."""
-
-
-class _OnDemand(PostgresSource):
-    """A feed that polls does so only when the explorer expects something, so it never really sleeps."""
-
-    def __init__(self, url: str, schema: str) -> None:
-        super().__init__(url, schema)
-        self.polls = False
-        self._idle, self._wanted = asyncio.Event(), asyncio.Event()
-
-    async def pause(self, interval: timedelta) -> None:
-        self.polls = True
-        self._idle.set()
-        await self._wanted.wait()
-        self._wanted.clear()
-
-    async def poll_once(self) -> None:
-        if self.polls:
-            await self._idle.wait()
-            self._idle.clear()
-            self._wanted.set()
-            await self._idle.wait()
+    def call_db(self, step: str, run: Job, *args: object) -> object:  # type: ignore[override]
+        self.statements.append(step)
+        return run(*args)
 
 
 class Stage:
-    def __init__(self, spec: Spec, workload: Workload, addresses: Addresses) -> None:
+    def __init__(self, spec: Spec, workload: Workload, addresses: Addresses, scenario: Scenario) -> None:
         assert addresses.private, "exploring empties the Redis database"
-        self.spec, self.workload = spec, workload.model_copy(update={"keys": 1})
+        self.spec, self.workload = spec, workload.model_copy(update={"keys": len(scenario.products)})
         self.layout = Layout(new_run_name(), self.workload)
-        self.connections = Connections(addresses, self.layout.name, 4)
-        self.imports = Imports(spec)
+        # A replica's answers are the primary's earlier ones.
+        replica = addresses.postgres if scenario.condition == "replica" else ""
+        self.connections = Connections(replace(addresses, replica=replica), self.layout.name, 6)
+        self.wire = self.connections.wire
+        self.answers = Answers(self.wire)
+        self.imported: dict[str, Snapshot] = {}  # by node, for as long as they remember nothing
+        self.scripts: dict[str, str] = {}  # by digest
+        self.spare_subscribers: list[Subscriber] = []
+        self.tracked_wires: dict[str, Wire] = {}  # by node
+        self.prints: dict[Hashable, int] = {}  # a number for each fingerprint of a node, and by all that it has seen
+        self.in_vain: set[Hashable] = set()  # situations in which waiting on is known to change nothing
         self.feed: Feed | None = None
-        self.polls = False
-        self.shares_nodes = False  # it multiplies the states, and matters only if the strategy has a memory
-        self.limits: set[str] = set()  # why the current scenario is not exhausted
-        self.contents: tuple[tuple[bytes, int, bytes], ...] = ()  # key, whether it expires, value
-        self.wrote_tables = self.wrote_product = False
-        self._url = addresses.postgres
-        self._source = _OnDemand(addresses.postgres, self.layout.name)
-        self._events: asyncio.Queue[Event] = asyncio.Queue()
+        self.events: Events | None = None
+        self.polls = self.wrote_tables = self.wrote_product = False
+        self.set_up_statements: list[str] = []
+        self._addresses = addresses
 
     @contextlib.asynccontextmanager
     async def set_up(self) -> AsyncIterator[None]:
-        connection = await postgres.connect(self._url, self.layout.name)
-        streaming = None
+        connection = await postgres.connect(self._addresses.postgres, self.layout.name)
         try:
             await postgres.create_schema(connection, self.layout)
             await self.connections.open()
-            self._freeze, _ = await self.connections.wire.send([("SCRIPT", "LOAD", _FREEZE), ("FLUSHDB",)])
-            node = Node(self.spec, self.workload, self.layout, self.connections, "set-up")
-            await node.strategy.setup()
-            await self.send([("PING",)], look=True)
-            self._first_contents = self.contents
-            own = await postgres.strategy_tables(connection, self.layout.name)
-            self._tables = [table for table in own if not await connection.fetchval(f"SELECT count(*) FROM {table}")]
-            self.feed, self.polls = node.strategy.feed(), node.strategy.poll_interval is not None
+            await self.wire.send([("FLUSHDB",)])
+            node = _SetUpNode(self)
+            with node.entered():
+                await node.strategy.setup()
+                self.feed, self.polls = node.strategy.feed(), node.strategy.poll_interval is not None
+            self.set_up_statements = node.statements
+            if self.feed and not self.feed.explorable:
+                raise CannotExplore("its feed runs in a process that the seam cannot hold")
             if self.feed:
-                if not self.feed.explorable:
-                    raise CannotExplore("its feed runs in a process that the seam cannot hold")
-                self.feed.source, connected = self._source, asyncio.Event()
-                await self.feed.install(connection)
-                streaming = asyncio.create_task(self.feed.stream(self._receive, connected.set))
-                await asyncio.wait_for(connected.wait(), 30)
-                await asyncio.sleep(0.05)  # a polling feed shows itself by pausing
+                self.events = Events(self.feed, self._addresses.postgres, self.layout)
+                await self.events.start(connection)
+            self.first_answer = await self.answers.start()
+            await self._remember_postgres(connection)
             yield
         finally:
-            if streaming:
-                streaming.cancel()
-                await asyncio.wait([streaming])
-            await self.connections.close()
+            if self.events:
+                await self.events.stop()
+            await asyncio.gather(self.connections.close(), *(wire.close() for wire in self.tracked_wires.values()))
             await postgres.remove_run(connection, self.layout.name)
             connection.terminate()
 
-    def note_error(self, error: BaseException) -> None:
-        if not isinstance(error, Injected | asyncio.CancelledError):
-            self.limits.add(redact(f"{RAISED} {type(error).__name__}: {error}")[:200])
+    def new_wire(self) -> Wire:
+        return Wire(self._addresses.redis, self.layout.name)
 
     async def reset(self) -> None:
-        restores = [("RESTORE", key, 86400000 * expires, value) for key, expires, value in self._first_contents]
-        emptied = self.connections.wire.send([("FLUSHDB",), *restores])
         if self.wrote_product:
             await self.connections.primary.run("fetch", tables.UNDO_ALL_WRITES)
-        if self.wrote_tables and self._tables:
-            await self.connections.primary.run("execute", ";".join(f"DELETE FROM {table}" for table in self._tables))
-        await emptied
-        self.contents, self.wrote_tables, self.wrote_product = self._first_contents, False, False
+        if self.wrote_tables and self._restore_tables:
+            await self.connections.primary.run("execute", self._restore_tables)
+        self.wrote_tables = self.wrote_product = False
 
-    async def send(self, commands: Sequence[Command], connection: Any = None, look: bool = False) -> list[Any]:
-        wire = self.connections.wire
-        if not look and all(command[0] in CHANGE_NOTHING for command in commands):
-            return await wire.send(commands, connection)
-        *replies, contents = await wire.send([*commands, ("EVALSHA", self._freeze, 0)], connection)
-        self.contents = tuple(map(tuple, contents))
-        return replies
-
-    async def event_of(self, write_id: int) -> Event:
-        """Wait until the real feed has reported this commit. The explorer decides when it is delivered."""
-        assert self.feed
-        await self._source.poll_once()
-        event = await self._events.get()
-        if event.write_id != write_id:
-            raise CannotExplore("the feed reported a change that was not expected")
-        self.feed.acknowledge([event])
-        await self._source.poll_once()
-        return event
-
-    def _receive(self, *row_and_position: Any) -> None:
-        event = event_for(self.layout, row_and_position[:-1], row_and_position[-1])
-        if event.write_id != FIRST_WRITE_ID:  # those are resets
-            self._events.put_nowait(event)
+    async def _remember_postgres(self, connection: asyncpg.Connection) -> None:
+        self.first_values = {
+            item: tables.loaded(self.layout, item, await connection.fetchrow(*tables.load(self.layout, item)))[1]
+            for item in range(self.layout.products)
+        }
+        statements = []
+        for place, table in enumerate(await postgres.strategy_tables(connection, self.layout.name)):
+            statements.append(f"DELETE FROM {table}")
+            if await connection.fetchval(f"SELECT count(*) FROM {table}"):
+                await connection.execute(f"CREATE TABLE first_rows_{place} AS SELECT * FROM {table}")
+                statements.append(f"INSERT INTO {table} OVERRIDING SYSTEM VALUE SELECT * FROM first_rows_{place}")
+        for name, last in [] if self.feed else await connection.fetch(_SEQUENCES):  # a feed keeps its place
+            statements.append(f"SELECT setval('{name}', {last or 1}, {last is not None})")
+        self._restore_tables = ";".join(statements)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from harness.model import values
 from harness.model.layout import short_key
 from harness.races.actors import Call
-from harness.races.node import ANSWER
+from harness.races.node import ARRIVES, BECOMES_VISIBLE
 from harness.seam.commands import SCRIPTS, keys_of, without_transaction
 from harness.seam.operations import Operation, Read
 from harness.seam.wire import Command
@@ -23,11 +23,11 @@ class Step(NamedTuple):
 
 
 def describe(actor: str, call: Call, reply: Any) -> Step:
-    if call.step == ANSWER:
-        return Step(actor, None, ANSWER)
+    if call.step in (ARRIVES, BECOMES_VISIBLE):
+        return Step(actor, None, call.step)
     if not call.commands:
         return Step(actor, POSTGRES, " ".join(call.step.split())[:48], _word(reply) if reply is not None else "")
-    pairs = [] if isinstance(reply, Exception) else without_transaction(call.commands, reply)
+    pairs = [] if not isinstance(reply, list) else without_transaction(call.commands, reply)
     sent = ", ".join(_command(command) for command in call.commands if command[0] not in ("MULTI", "EXEC"))
     return Step(actor, REDIS, sent, _word(pairs[0][1]) if len(pairs) == 1 else "ok" if pairs else _word(reply))
 
@@ -38,6 +38,11 @@ def ending(operation: Operation) -> str:
     if not isinstance(operation, Read):
         return "returns"
     return f"returns v{operation.version_returned}" if operation.version_returned else "returns a wrong value"
+
+
+def message(parts: Sequence[Any]) -> str:
+    data = parts[-1]
+    return ", ".join(map(_word, data)) if isinstance(data, list) else _word(data)
 
 
 def key_name(key: object) -> str:

@@ -1,246 +1,155 @@
-"""One schedule as it unfolds: its state, and taking a step."""
+"""One schedule as it unfolds: all that it consists of, its state, and what its actors find when they look around."""
 
 import asyncio
 from collections.abc import Hashable
 from typing import Any
 
-from redis.exceptions import NoScriptError
-
-from harness.model.kinds import READ, WRITE
-from harness.races import steps
-from harness.races.actors import Actor, Call, Timer
-from harness.races.background import Deliveries, Polls
+from harness.races import heap
+from harness.races.actors import Actor, Timer, acting
 from harness.races.cast import Cast
+from harness.races.chance import Chance
+from harness.races.clock import Clock
+from harness.races.habits import CannotExplore, Habits
 from harness.races.ledger import Ledger
 from harness.races.loop import VirtualLoop
 from harness.races.node import HeldNode
+from harness.races.picks import Picks
+from harness.races.polls import Polls
 from harness.races.scenarios import Role, Scenario
-from harness.races.stage import CannotExplore, HasMemory, Stage
-from harness.races.steps import Step
-from harness.seam import operations
-from harness.seam.commands import CHANGE_NOTHING
-from harness.seam.node import CacheFault
-from harness.seam.operations import Operation, Read, Write
+from harness.races.stage import Stage
+from harness.races.story import Story
+from harness.races.traffic import Traffic
+from harness.seam.operations import Read
 
-MAX_STEPS_ALONE = 60
-QUEUED_JOB = float("inf")  # as a pause: however long a queued job waits
+POLLER = "poller"
 
 
 class World:
-    def __init__(self, stage: Stage, scenario: Scenario) -> None:
-        self.stage, self.scenario = stage, scenario
-        self.ledger, self.deliveries, self.polls = Ledger(), Deliveries(), Polls()
-        self.cast = Cast(stage, self.ledger)
-        self.fault = ""
-        self.pause = 0.0  # the longest timer that an operation outlasted
-        self._log: list[Step | tuple[str, Call, Any]] = []
-        self._database: list[tuple[str, str]] = []  # the statements that changed it, in order
+    def __init__(self, stage: Stage, scenario: Scenario, habits: Habits, clock_shift_us: int = 0) -> None:
+        self.stage, self.scenario, self.habits = stage, scenario, habits
+        self.picks, self.ledger, self.story, self.cast = Picks(self._note_pick), Ledger(), Story(), Cast(self)
+        self.clock, self.chance = Clock(self.picks, clock_shift_us), Chance(self.picks, habits)
+        self.traffic = Traffic(stage, habits, self.clock, self.picks)
+        self.polls = Polls(self.clock, self.picks)
         loop = asyncio.get_running_loop()
         assert isinstance(loop, VirtualLoop)
-        self._loop, loop.used_a_thread = loop, False
+        self.loop = loop
 
-    async def begin(self, warm: bool) -> None:
-        await self.stage.reset()
-        if warm:
-            await self.read_alone("warm-up", "reader", user=9)
-            self._log, self.polls.wanted = [], None
-            del self.ledger.operations["warm-up"]
+    def node_of(self, role: Role) -> str:
+        """Sharing a node multiplies the states, and matters only if it has a memory."""
+        return role.node if role.node and self.habits.remembers else role.name
+
+    @property
+    def own_nodes(self) -> list[str]:
+        return list(dict.fromkeys(self.node_of(role) for role in self.scenario.roles if role.name != "script"))
+
+    @property
+    def observes_time(self) -> bool:
+        return self.habits.reads_clock or self.habits.reads_ttls
+
+    def state(self) -> Hashable:
+        """Schedules that reach the same state have the same futures and verdicts."""
+        return (
+            frozenset((name, self._state_of(node)) for name, node in self.cast.nodes.items()) - self._blank_nodes(),
+            self.cast.waiting(self.ledger.under_way(), self.observes_time),
+            self.traffic.state(self.scenario.time_passes),
+            self.ledger.state(), self.sessions_print(), self.story.state(), self.polls.state(),
+            self.clock.state() if self.observes_time else None,
+        )  # fmt: skip
+
+    def view(self, node: str, product: int) -> Hashable:
+        """All that a read on this node would depend on, if it needed nobody else to move."""
+        held = self.cast.nodes.get(node)
+        return (
+            node, product, held and held.memory_print(), self.traffic.keyspace.state(may_lapse=False),
+            self.traffic.database.state(), self.ledger.floor(product), self.sessions_print(),
+            self.clock.state() if self.observes_time else None,
+        )  # fmt: skip
+
+    def has_company(self, node: HeldNode) -> bool:
+        """Whether anything else on the node could see, or change, what an actor does between two calls."""
+        is_shared = node.name in self.scenario.shared_nodes or len(node.tasks.alive) > 1 or self.stage.polls
+        return self.habits.remembers and is_shared
+
+    async def settle(self) -> None:
+        if not await self.loop.settle():
+            raise CannotExplore("its code never waits")
+        if any(node.left_seam for node in self.cast.nodes.values()):
+            raise CannotExplore("the strategy does I/O that the seam cannot see")
+        self.habits.check()
 
     async def end(self) -> None:
         for node in self.cast.nodes.values():
             self.cast.kill(node)
-        await self._loop.settle()
+        await self.loop.settle()
+        await self.traffic.end()
 
-    def steps(self) -> list[Step]:
-        return [entry if isinstance(entry, Step) else steps.describe(*entry) for entry in self._log]
+    # For nodes.
 
-    def state(self) -> Hashable:
-        """Schedules that reach the same state have the same futures and verdicts."""
-        timers = [t.under_way for actor in self.cast.actors.values() for t in actor.held if isinstance(t, Timer)]
-        return (
-            frozenset((name, tuple(node.seen)) for name, node in self.cast.nodes.items() if node.seen),
-            self.stage.contents, tuple(self._database), frozenset(self.ledger.floors.items()),
-            len(self.deliveries.waiting), self.fault, self.pause, frozenset(timers), self.polls.state(),
-        )  # fmt: skip
+    def tick(self) -> int:
+        return self.ledger.tick()
 
-    def view(self) -> Hashable | None:
-        """All that a newcomer's read would depend on; None while there is nothing that it could miss."""
-        user, floor = self.scenario.session_of, self.ledger.floor()
-        own = [role.name for role in self.scenario.roles if role.user == user]
-        if not floor or not all(map(self.ledger.has_ended, own)):
-            return None
-        return self.stage.contents, tuple(self._database), floor, repr(self.ledger.sessions.get(user or -1))
+    def answer_is_a_step(self, actor: Actor) -> bool:
+        """Between a call's effect and the code's next line, others can move, the clock goes on, a timeout can fire."""
+        has_timer = any(isinstance(held, Timer) for held in actor.waiting_on())
+        reads_clock_next = actor.last_call in self.habits.clock_after
+        return reads_clock_next or has_timer or self.has_company(self.cast.nodes[actor.node])
 
-    async def take(self, action: str, who: str, which: int, failure: str) -> bool:
-        """False if the choice turns out not to exist, such as failing a step that is no cache command."""
-        if who in self.cast.actors:
-            self.cast.actors[who].waiting_on()  # choices count only what is still held
-        match action:
-            case "crash":
-                return await self._crash(self.cast.nodes[who])
-            case "evict":
-                key = self.stage.contents[which][0]
-                self.fault = "a key is evicted"
-                self._log.append(Step(steps.REDIS, None, f"evicts {steps.key_name(key)}"))
-                await self.stage.send([("DEL", key)])
-                return True
-            case "outwait":
-                await self._run_alone(self.cast.actors[who])
-                return True
-            case "call":
-                actor = self.cast.actors[who]
-                call: Call | Timer | None = actor.held[which]
-            case _:
-                # Beginning and making the first call are one step: nobody else could tell them apart.
-                before = list(self.cast.actors[who].held) if action == "wake" else []
-                actor = await self._set_going(action, who, which)
-                await self._settle()
-                call = next((each for each in actor.waiting_on() if each not in before), None)
-        if not isinstance(call, Call) or self.awaits_row_lock(call):
-            return not failure
-        changes_cache = any(command[0] not in CHANGE_NOTHING for command in call.commands)
-        if failure and not (changes_cache if failure == "lose" else call.commands):
-            return False
-        await self._release(actor, call, failure)
-        return True
+    def add_background(self, kind: str, node: HeldNode, work: Any) -> None:
+        self.cast.add_background(kind, node, work)
 
-    async def read_alone(self, name: str, node: str, user: int) -> None:
-        """A whole read, with nothing in between its steps."""
-        actor = self._start(Role(name, READ, user), await self.cast.node(node))
-        await self._settle()
-        await self._run_alone(actor)
+    def note_error(self, error: BaseException) -> None:
+        self.habits.note_error(error)
 
-    async def expire_all(self) -> None:
-        if keys := [key for key, expires, _ in self.stage.contents if expires]:
-            self._log.append(Step(steps.REDIS, None, "lets its keys expire"))
-            await self.stage.send([("DEL", *keys)])
+    # For actors.
 
-    def awaits_row_lock(self, call: Call) -> bool:
-        updates = call.step in (operations.UPDATE, operations.UPDATE_AND_COMMIT)
-        return updates and any(write.holds_lock for write in self.ledger.writes())
+    def read_clock(self, actor: Actor, is_redis: bool = False) -> int:
+        habits, operation = self.habits, self.ledger.operations.get(actor.operation)
+        habits.learn("reads_clock")
+        if is_redis or habits.remembers:
+            habits.learn("shares_time")
+        if habits.shares_time and isinstance(operation, Read):
+            habits.learn("reads_ages")
+        if habits.shares_time and actor.last_call and not is_redis:
+            habits.add(habits.clock_after, actor.last_call)
+        is_polling = actor.name.endswith(POLLER) and actor.node in self.polls.running
+        if is_polling:
+            self.polls.before_reading(actor.node)
+        observer = None if habits.shares_time else operation.user if operation else actor.name
+        now_us = self.clock.read_us(
+            observer, may_turn_over=habits.shares_time and self.scenario.is_plain and not is_polling
+        )
+        if node := self.cast.nodes.get(actor.node):
+            node.seen.append(now_us)
+        return now_us
 
-    async def _set_going(self, action: str, who: str, which: int) -> Actor:
-        if action == "wake":
-            self._wake(self.cast.actors[who], which)
-            return self.cast.actors[who]
-        role = next((role for role in self.scenario.roles if role.name == who), None)
-        node = await self.cast.node(role.node if role and role.node and self.stage.shares_nodes else who)
-        node.seen.append((who, action))
-        if role:
-            return self._start(role, node)
-        if action == "poll":
-            return self.cast.add(who, node, self.polls.poll_once(node))
-        self._log.append(Step(who, None, f"hears of v{self.deliveries.waiting[0].groups[0].version}"))
-        return self.cast.add(who, node, self.deliveries.deliver_one(node))
+    def glance_at_clock(self) -> int:
+        return self.clock.now_us()
 
-    def _wake(self, actor: Actor, which: int) -> None:
-        timer, node = actor.held.pop(which), self.cast.nodes[actor.node]
-        assert isinstance(timer, Timer)
-        actor.wakes += 1
-        node.clock = max(node.clock, timer.due)
-        node.seen.append((actor.name, "wake", which))
-        if not all(map(self.ledger.has_ended, timer.under_way)):
-            self.pause = max(self.pause, timer.seconds)
-        self._log.append(Step(actor.name, None, f"{timer.seconds * 1000:g} ms pass"))
-        self._loop.fire(timer.handle)
+    def set_timer(self, actor: Actor, handle: asyncio.TimerHandle, seconds: float, place: Hashable) -> None:
+        lifetimes = self.traffic.keyspace.lifetimes
+        outlives = frozenset((key, lifetimes.of[key].serial) for key in lifetimes.within(seconds))
+        others = self.ledger.under_way() - {actor.operation}
+        actor.held.append(Timer(handle, place, seconds, self.clock.elapsed_us + round(seconds * 1e6), others, outlives))
 
-    def _start(self, role: Role, node: HeldNode) -> Actor:
-        work = self._operate(role.name, self.ledger.open(role, node), node)
-        return self.cast.add(role.name, node, work, is_operation=True)
+    def cannot_explore(self, why: str) -> None:
+        self.habits.fatal = self.habits.fatal or why
 
-    async def _operate(self, name: str, operation: Operation, node: HeldNode) -> None:
-        await operation.perform(self.ledger.tick())
-        if operation.error:
-            self.stage.note_error(operation.error)
-        if not node.dead:
-            self._log.append(Step(name, None, steps.ending(operation)))
+    def _note_pick(self, option: int) -> None:
+        if (actor := acting.get()) and (node := self.cast.nodes.get(actor.node)):
+            node.seen.append(("picked", option))
 
-    async def _release(self, actor: Actor, call: Call, failure: str = "") -> None:
-        which, contents, reply = actor.held.index(call), self.stage.contents, None
+    def _state_of(self, node: HeldNode) -> Hashable:
+        if self.habits.remembers:
+            return node.dead, node.full_print(), frozenset(node.tracked)
+        return tuple(node.seen) if node.tasks.alive else ()
+
+    def _blank_nodes(self) -> set[Hashable]:
+        return {(name, ()) for name in self.cast.nodes}
+
+    def sessions_print(self) -> Hashable:
+        used = [each for each in sorted(self.ledger.sessions.items()) if each[1]]
         try:
-            if failure != "refuse":
-                reply = await call.run()
-            if call.commands and reply and (isinstance(reply[-1], NoScriptError) or call.commands[0][0] == "SCRIPT"):
-                # Teaching Redis a script happens once, so it is no step: go straight on to running it.
-                call.answer.set_result(reply)
-                await self._settle()
-                following = [each for each in actor.waiting_on() if isinstance(each, Call) and each.commands]
-                return await self._release(actor, following[-1], failure) if following else None
-            if failure:
-                self.fault = "a command fails" if failure == "refuse" else "a reply is lost"
-                raise CacheFault
-        except Exception as error:
-            reply = error
-            call.answer.set_exception(error)
-        else:
-            call.answer.set_result(reply)
-        self.cast.nodes[actor.node].seen.append((actor.name, which, repr(reply)))
-        self._log.append((actor.name, call, reply))
-        if failure == "lose":
-            self._log.append(Step(steps.REDIS, None, "ran it, but the reply is lost"))
-        changed = await self._note_statement(actor, call) if call.step else contents != self.stage.contents
-        if changed and actor.name == "poller" and not all(map(self.ledger.has_ended, self.polls.outlasted_by)):
-            self.pause = QUEUED_JOB
-        elif changed and self.stage.polls and actor.name != "poller":
-            is_read = isinstance(self.ledger.operations.get(actor.name), Read)
-            self.polls.wanted = (self.polls.wanted or frozenset()) if is_read else self.cast.under_way(actor.node)
-        return await self._settle()
-
-    async def _note_statement(self, actor: Actor, call: Call) -> bool:
-        """Whether it changed the database."""
-        if call.step.lstrip().upper().startswith("SELECT"):
-            return False
-        self._database.append((actor.name, call.step))
-        self.stage.wrote_product = True
-        self.stage.wrote_tables |= call.step not in operations.STEPS
-        write, feed = self.ledger.operations.get(actor.name), self.stage.feed
-        if (
-            isinstance(write, Write)
-            and write.has_committed
-            and call.step in (operations.COMMIT, operations.UPDATE_AND_COMMIT)
-        ):
-            self._log[-1] = Step(actor.name, steps.POSTGRES, call.step, f"v{write.versions[0]}")
-            if feed and (feed.sees_external_writes or write.kind == WRITE):
-                self.deliveries.waiting.append(await self.stage.event_of(write.write_id))
-        return True
-
-    async def _settle(self) -> None:
-        if not await self._loop.settle():
-            raise CannotExplore("its code never waits")
-        if self._loop.used_a_thread or any(node.left_seam for node in self.cast.nodes.values()):
-            raise CannotExplore("the strategy does I/O that the seam cannot see")
-        if (
-            self.scenario.shares_a_node
-            and not self.stage.shares_nodes
-            and any(map(HeldNode.remembers, self.cast.nodes.values()))
-        ):
-            raise HasMemory
-
-    async def _run_alone(self, actor: Actor) -> None:
-        for step in range(MAX_STEPS_ALONE):
-            held = actor.waiting_on()
-            if self.ledger.has_ended(actor.name):
-                return
-            if calls := [each for each in held if isinstance(each, Call) and not self.awaits_row_lock(each)]:
-                await self._release(actor, calls[0])
-            elif timers := [which for which, each in enumerate(held) if isinstance(each, Timer)]:
-                if step > MAX_STEPS_ALONE / 2:
-                    await self.expire_all()  # such as the lock of a node that died
-                self._wake(actor, timers[0])
-                await self._settle()
-        self.stage.limits.add("an operation never finishes")
-        assert actor.task
-        actor.task.cancel()
-        await self._loop.settle()
-
-    def check_all_ended(self) -> None:
-        if not all(self.ledger.has_ended(role.name) for role in self.scenario.roles):
-            raise CannotExplore("an operation waits for something that the seam cannot see")
-
-    async def _crash(self, node: HeldNode) -> bool:
-        self.fault = "the writer's timer dies with its node" if self.ledger.has_ended(node.name) else "the writer dies"
-        self._log.append(Step(node.name, None, "its node dies"))
-        node.seen.append("dies")
-        self.cast.kill(node)
-        await self._loop.settle()
-        return True
+            return heap.fingerprint(used)
+        except heap.Opaque:
+            return object()  # like no other

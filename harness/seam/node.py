@@ -76,7 +76,7 @@ class Node:
         self.modules = modules or spec.import_anew()
         self.layout, self.connections = layout, connections
         self.wire, self.primary, self.replica = connections.wire, connections.primary, connections.replica
-        self.random = Random(seed)
+        self.random = self.new_random(seed)
         self.tasks = Tasks(self.background_failed)
         self.modules.start_task = self.tasks.start
         self.left_seam = False
@@ -87,6 +87,9 @@ class Node:
         self.db = _Sql(self)
         with self.entered():
             self.strategy = spec.build(workload, self.modules, self)
+
+    def new_random(self, seed: str) -> Random:
+        return Random(seed)
 
     def entered(self) -> AbstractContextManager[None]:
         """Inside, this node's code runs, and what it starts belongs to the node."""

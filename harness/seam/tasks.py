@@ -20,7 +20,7 @@ class Tasks:
         self.on_lost: Callable[[Origin], None] = lambda _: None
         self.timers: set[asyncio.Task[Any]] = set()
         self._on_error = on_error
-        self._alive: dict[asyncio.Task[Any], Origin] = {}
+        self.alive: dict[asyncio.Task[Any], Origin] = {}
         self._failed: set[asyncio.Task[Any]] = set()
         self._ended = False
         self._loop = asyncio.get_running_loop()
@@ -30,14 +30,14 @@ class Tasks:
     @property
     def pending(self) -> list[asyncio.Task[Any]]:
         """Timers, and tasks that an operation left behind. A listener that runs for the node's life is neither."""
-        return [task for task, reason in self._alive.items() if reason.over or task in self.timers]
+        return [task for task, reason in self.alive.items() if reason.over or task in self.timers]
 
     def started_by(self, reason: Origin) -> list[asyncio.Task[Any]]:
-        return [task for task, other in self._alive.items() if other is reason]
+        return [task for task, other in self.alive.items() if other is reason]
 
     def start(self, work: Work, is_timer: bool = False, **options: Any) -> asyncio.Task[Any]:
         task = asyncio.Task(_without_exit(work), loop=self._loop, **options)
-        self._alive[task] = origin.get()
+        self.alive[task] = origin.get()
         if is_timer:
             self.timers.add(task)
         task.add_done_callback(self._forget, context=Context())
@@ -49,7 +49,7 @@ class Tasks:
     def end(self) -> None:
         self._ended = True
         self.report_errors()
-        for task in self._alive:
+        for task in self.alive:
             self._lose(task)
 
     def report_errors(self) -> None:
@@ -57,11 +57,11 @@ class Tasks:
             self._report(task)
 
     def _lose(self, task: asyncio.Task[Any]) -> None:
-        if task.cancel() and self._alive[task] is not BACKGROUND_WORK:
-            self.on_lost(self._alive[task])
+        if task.cancel() and self.alive[task] is not BACKGROUND_WORK:
+            self.on_lost(self.alive[task])
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
-        del self._alive[task]
+        del self.alive[task]
         self.timers.discard(task)
         if failed_unnoticed(task):
             self._failed.add(task)

@@ -1,0 +1,74 @@
+"""The real PostgreSQL as one schedule sees it: with a replica that lags, and commits that a feed hears of early."""
+
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from harness.model import tables
+from harness.model.layout import FIRST_VERSION
+from harness.races.habits import Habits
+from harness.races.picks import Picks
+from harness.races.stage import Stage
+from harness.results.records import REPLICA
+from harness.seam import operations
+from harness.seam.operations import Read, Write
+
+COMMITS = (operations.COMMIT, operations.UPDATE_AND_COMMIT)
+UNEXPLORED_SQL = re.compile(
+    r"\b(now\s*\(|current_(timestamp|time|date)|localtime|\w+_timestamp\s*\(|random\s*\(|gen_random|uuidv\d|"
+    r"pg_(try_)?advisory_lock|pg_current_|txid_|pg_notify|notify\b|listen\b)",
+    re.IGNORECASE,
+)
+_ONLY_LOOKS = re.compile(r"\s*SELECT\b(?!.*\b(nextval|setval|advisory|FOR\s+UPDATE|INTO))", re.IGNORECASE | re.DOTALL)
+
+
+class Database:
+    def __init__(self, stage: Stage, habits: Habits, picks: Picks) -> None:
+        self.changes: list[tuple[str, str, str]] = []  # the statements that changed it, in order
+        self.unseen: set[Write] = set()  # in the WAL, and not yet visible
+        self._stage, self._habits, self._picks = stage, habits, picks
+        self._values = {item: [value] for item, value in stage.first_values.items()}  # all versions, oldest first
+        self._on_the_replica = dict.fromkeys(self._values, FIRST_VERSION)
+
+    def state(self) -> Hashable:
+        return tuple(self.changes), frozenset(write.write_id for write in self.unseen), *self._on_the_replica.values()
+
+    def catch_up(self) -> None:
+        self._on_the_replica = {item: self._visible(item) for item in self._values}
+
+    def note(self, actor: str, step: str, arguments: Sequence[Any]) -> bool:
+        """Whether the statement may have changed something."""
+        is_own = step not in operations.STEPS
+        if is_own and (unexplored := UNEXPLORED_SQL.search(step)):
+            self._habits.limits.add(f"it depends on {unexplored[0].rstrip('( ')} in SQL")
+        if _ONLY_LOOKS.match(step):
+            return False
+        self.changes.append((actor, step, repr(arguments) if is_own else ""))
+        self._stage.wrote_product = True
+        self._stage.wrote_tables |= is_own
+        return True
+
+    def committed(self, write: Write) -> None:
+        self._values[write.item].append(write.value)
+        if self._stage.feed and self._stage.feed.logical:
+            self.unseen.add(write)
+
+    def answer(self, step: str, read: Read) -> Any:
+        """From what the real statements have returned, at the start and at each commit."""
+        if step == operations.SELECT_VERSION:
+            return self._visible(read.item)
+        version = self._visible(read.item)
+        if read.source == REPLICA:
+            version -= self._picks.pick(version - self._on_the_replica[read.item] + 1)
+            self._on_the_replica[read.item] = version
+        return self._values[read.item][version - FIRST_VERSION]
+
+    def is_locked(self, writes: Sequence[Write], item: int) -> bool:
+        return any((write.holds_lock or write in self.unseen) and write.item == item for write in writes)
+
+    def _visible(self, item: int) -> int:
+        return len(self._values[item]) - sum(write.item == item for write in self.unseen)
+
+
+def reads_the_products(sql: str) -> bool:
+    return sql not in operations.STEPS and bool(re.search(rf"\b{tables.FEED_TABLE}\b", sql))

@@ -1,0 +1,172 @@
+"""However a strategy's code asks for the time or for chance, the explorer answers. Other code gets the real thing.
+
+What would reach beyond the process is noticed, and ends the search.
+"""
+
+import copyreg
+import datetime
+import os
+import random
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+from unittest.mock import patch
+
+from harness.races.actors import Actor, acting
+from harness.races.chance import FEW
+from harness.races.clock import monotonic_us
+from harness.races.loop import place_in_code
+
+_BEYOND_THE_SEAM = {
+    "socket.connect": "it opens a connection",
+    "socket.sendto": "it sends a datagram",
+    "socket.getaddrinfo": "it opens a connection",
+    "sqlite3.connect": "it opens an SQLite database",
+    "subprocess.Popen": "it starts a process",
+    "os.system": "it starts a process",
+    "mmap.__new__": "it maps memory",
+    "_thread.start_new_thread": "it starts a thread",
+    "_thread.start_joinable_thread": "it starts a thread",
+}
+
+
+@contextmanager
+def replaced() -> Iterator[None]:
+    _listen()
+    with ExitStack() as stack:
+        for holder, name, answer in _answers():
+            stack.enter_context(patch.object(holder, name, _for_actors(getattr(holder, name), answer)))
+        stack.enter_context(patch.object(datetime, "datetime", _Datetime))
+        stack.enter_context(patch.dict(copyreg.dispatch_table, {_RealDatetime: _reduce_datetime}))
+        yield
+
+
+def _for_actors(real: Callable[..., Any], answer: Callable[..., Any]) -> Callable[..., Any]:
+    def either(*args: Any, **options: Any) -> Any:
+        actor = acting.get()
+        is_for_a_log = actor and sys._getframe(1).f_globals.get("__name__") == "logging"
+        result = answer(actor, real, *args, **options) if actor and not is_for_a_log else NotImplemented
+        return real(*args, **options) if result is NotImplemented else result
+
+    return either
+
+
+def _answers() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
+    yield time, "time", lambda actor, _: _now_us(actor) / 1e6
+    yield time, "time_ns", lambda actor, _: _now_us(actor) * 1000
+    for name in ("monotonic", "perf_counter"):
+        yield time, name, lambda actor, _: monotonic_us(_now_us(actor), actor.node) / 1e6
+        yield time, f"{name}_ns", lambda actor, _: monotonic_us(_now_us(actor), actor.node) * 1000
+    yield time, "clock_gettime", lambda actor, _, clock: _named_clock_us(actor, clock) / 1e6
+    yield time, "clock_gettime_ns", lambda actor, _, clock: _named_clock_us(actor, clock) * 1000
+    for name in ("gmtime", "localtime", "ctime"):
+        yield time, name, lambda actor, real, at=None: real(_now_us(actor) / 1e6 if at is None else at)
+    yield time, "strftime", lambda actor, real, form, at=None: real(form, at or time.localtime())
+
+    yield os, "urandom", lambda actor, _, size: actor.surroundings.chance.bytes(actor.name, size)
+    yield uuid, "uuid1", lambda actor, *_: uuid.uuid4()
+    yield random, "random", _fraction
+    yield random, "getrandbits", lambda actor, real, bits: _below(actor, real, 2**bits)
+    yield random, "choices", _choices
+    for kind in (random.Random, random.SystemRandom):
+        yield kind, "random", _unless_seeded(_fraction)
+        yield kind, "getrandbits", _unless_seeded(lambda actor, real, bits: _below(actor, real, 2**bits))
+        yield kind, "_randbelow", _unless_seeded(_below)
+    yield random.SystemRandom, "randbytes", lambda actor, real, _, size: os.urandom(size)
+    yield random.Random, "choices", _unless_seeded(_choices)
+    yield random.Random, "seed", _note_seed
+
+
+def _now_us(actor: Actor) -> int:
+    return actor.surroundings.read_clock(actor)
+
+
+def _named_clock_us(actor: Actor, clock: int) -> int:
+    return _now_us(actor) if clock == time.CLOCK_REALTIME else monotonic_us(_now_us(actor), actor.node)
+
+
+class _LikeDatetime(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, _RealDatetime)
+
+
+_RealDatetime = datetime.datetime
+
+
+class _Datetime(_RealDatetime, metaclass=_LikeDatetime):
+    def __new__(cls, *args: Any, **options: Any) -> Any:
+        return _RealDatetime.__new__(_RealDatetime if cls is _Datetime else cls, *args, **options)
+
+    @classmethod
+    def now(cls, tz: datetime.tzinfo | None = None) -> Any:
+        return _RealDatetime.fromtimestamp(time.time(), tz)
+
+    @classmethod
+    def utcnow(cls) -> Any:
+        return cls.now(datetime.UTC).replace(tzinfo=None)
+
+
+def _reduce_datetime(moment: Any) -> tuple[Any, ...]:
+    """pickle looks a class up by its name, and finds the stand-in there."""
+    return _Datetime, moment.__reduce_ex__(4)[1]
+
+
+_Datetime.__name__ = _Datetime.__qualname__ = _Datetime.__module__ = "datetime"
+
+
+def _fraction(actor: Actor, _real: Any) -> float:
+    return actor.surroundings.chance.fraction(actor.name, place_in_code())
+
+
+def _below(actor: Actor, _real: Any, outcomes: int) -> int:
+    caller = sys._getframe(1)
+    while caller.f_globals is globals() and caller.f_back:
+        caller = caller.f_back
+    if caller.f_globals is vars(random) and caller.f_code.co_name in ("choice", "sample", "shuffle"):
+        return _index(actor, outcomes, caller.f_locals.get("seq", caller.f_locals.get("population")))
+    return actor.surroundings.chance.below(actor.name, place_in_code(), outcomes)
+
+
+def _choices(actor: Actor, _real: Any, population: Any, weights: Any = None, *, k: int = 1, **_: Any) -> list[Any]:
+    possible = [each for place, each in enumerate(population) if weights is None or weights[place]]
+    return [possible[_index(actor, len(possible), population)] for _ in range(k)]
+
+
+def _index(actor: Actor, outcomes: int, population: Any) -> int:
+    chance = actor.surroundings.chance
+    if outcomes <= FEW:
+        return chance.one_of(actor.name, place_in_code(), outcomes)
+    if not isinstance(population, str | bytes):  # letters make a token
+        actor.surroundings.cannot_explore(f"it chooses at random among more than {FEW} things")
+    return chance.token(actor.name, outcomes)
+
+
+def _note_seed(actor: Actor, real: Any, generator: random.Random, seed: Any = None, *_: Any, **__: Any) -> Any:
+    vars(generator)["is_seeded"] = seed is not None
+    return NotImplemented
+
+
+def _unless_seeded(answer: Callable[..., Any]) -> Callable[..., Any]:
+    """A generator that the code has seeded is no chance."""
+
+    def method(actor: Actor, real: Any, generator: random.Random, *args: Any, **options: Any) -> Any:
+        return NotImplemented if vars(generator).get("is_seeded") else answer(actor, real, *args, **options)
+
+    return method
+
+
+def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
+    writes_a_file = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR) and ".pyc" not in str(arguments[0])
+    if (writes_a_file or event in _BEYOND_THE_SEAM) and (actor := acting.get()):
+        actor.surroundings.cannot_explore(
+            f"{_BEYOND_THE_SEAM.get(event, 'it writes a file')}, which the seam cannot see"
+        )
+
+
+@cache
+def _listen() -> None:
+    sys.addaudithook(_on_audit)
