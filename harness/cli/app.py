@@ -165,12 +165,16 @@ def races(
     set_: Annotated[list[str] | None, Option("--set", metavar="strategies.NAME.OPTION=VALUE")] = None,
     json_: Annotated[Path | None, Option("--json", metavar="FILE", help="Write the matrix as JSON.")] = None,
     mermaid: Annotated[Path | None, Option(metavar="FILE", help="Write the races as Mermaid in Markdown.")] = None,
+    max_time: Annotated[
+        str | None, Option(metavar="DURATION", help="For the whole search.", show_default="1m a strategy, 5m at most")
+    ] = None,
     server_bin: ServerBin = None,
 ) -> None:
     """Find each strategy's races by trying every order of its steps, and draw them."""
     from harness.cli import racing
 
-    raise typer.Exit(racing.races(strategy or ["all"], scenario or (), set_ or (), json_, mermaid, server_bin or ()))
+    request = racing.Request(strategy or ["all"], scenario or (), set_ or (), max_time)
+    raise typer.Exit(racing.races(request, json_, mermaid, server_bin or ()))
 
 
 @app.command()

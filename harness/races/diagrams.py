@@ -11,24 +11,33 @@ from harness.races.story import QUEUED_JOB, TIME_LIMIT
 
 LEGEND = """\
 safe N: no stale read in any of N schedules.  a while: stale, but it heals by itself.  stuck: stale until the TTL.
-N/M: N of M schedules end that way.  slow: only if a step outlasts a delay.  +: the search was not exhausted.
-"safe" assumes: one product and only these operations; at most one fault; Redis and PostgreSQL each run a call
-atomically; no replica; no TTL, lease or window runs out meanwhile, except in `eviction`; a feed's event comes after
-its commit is visible; a writer shares no node. In read_own_write only the writer's own reads count."""
+N/M: N of M schedules end that way.  slow: only if a step outlasts a delay or a TTL.  +: the search was not exhausted.
+"safe" holds for its scenario alone: only these operations, at most one fault, and each call to Redis or PostgreSQL
+atomic. Keys lapse only in `expiry` and `eviction`. In read_own_write only the writer's own reads count."""
+_WIDTH = 120
 _LANE = 15
 
 
 def matrix(findings: Sequence[Finding]) -> str:
-    scenarios = list(dict.fromkeys(finding.scenario for finding in findings))
-    rows: dict[str, list[str]] = {}
+    """A column for each strategy, in as many blocks as a terminal's width needs."""
+    names = ["scenario", *dict.fromkeys(finding.scenario for finding in findings)]
+    columns: dict[str, list[str]] = {}
     for finding in findings:
-        rows.setdefault(finding.strategy, []).append(_cell(finding))
-    lines = [["strategy", *scenarios], *([name, *cells] for name, cells in rows.items())]
-    if len(rows) < 3:  # narrower this way round
-        lines = [list(column) for column in zip(*lines, strict=True)]
-        lines[0][0] = "scenario"
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        columns.setdefault(finding.strategy, [finding.strategy]).append(_cell(finding))
+    blocks = [_padded(names)]
+    for column in map(_padded, columns.values()):
+        if len(blocks[-1][0]) + len(column[0]) > _WIDTH and blocks[-1] != _padded(names):
+            blocks.append(_padded(names))
+        blocks[-1] = [line + cell for line, cell in zip(blocks[-1], column, strict=True)]
+    return "\n\n".join("\n".join(line.rstrip() for line in block) for block in blocks)
+
+
+def _padded(column: list[str]) -> list[str]:
+    return [cell.ljust(max(map(len, column)) + 2) for cell in column]
+
+
+def verdict_line(finding: Finding) -> str:
+    return f"{finding.strategy}, {finding.scenario}: {_cell(finding)}"
 
 
 def _cell(finding: Finding) -> str:
@@ -38,6 +47,14 @@ def _cell(finding: Finding) -> str:
     word, count = ("stuck", tally.stuck) if verdict == STUCK else ("a while", tally.violations)
     slow = all(race.pause for race in finding.races if race.verdict == verdict)
     return word + (" +" if finding.limits else f" {count}/{tally.schedules}") + (" slow" if slow else "")
+
+
+def limits(findings: Sequence[Finding]) -> list[str]:
+    scenarios: dict[tuple[str, str], list[str]] = {}
+    for finding in findings:
+        for why in finding.limits:
+            scenarios.setdefault((finding.strategy, why), []).append(finding.scenario)
+    return [f"Not exhausted: {name}: {why} (in {', '.join(where)})" for (name, why), where in scenarios.items()]
 
 
 def as_json(finding: Finding) -> dict[str, Any]:

@@ -14,7 +14,7 @@ WRONG_VALUE = "wrong_value"
 class Evidence:
     def __init__(self, scenario: Scenario, timeout_seconds: float) -> None:
         self._scenario, self._timeout_seconds = scenario, timeout_seconds
-        self._guarantee = "never_stale" if scenario.session_of is None else "read_your_writes"
+        self._guarantee = scenario.guarantee
         self._races: dict[tuple[str, str], Race] = {}
         self._least_effort: dict[str, tuple[float, int]] = {}
         self._breaches: dict[str, Race] = {}  # by guarantee: no breach is reported without its schedule
@@ -66,8 +66,7 @@ class Evidence:
         # Where a fault adds something, the races that need none belong to the plain scenario.
         faulted = {verdict for verdict, fault in self._races if fault}
         races = [race for race in self._races.values() if race.fault or race.verdict not in faulted]
-        conditions = {self._scenario.condition} if self._scenario.condition else set()
-        rules = {f"its promise: {each}": each.guarantee for each in promises if each.covers(conditions)}
+        rules = {f"its promise: {each}": each.guarantee for each in promises if each.covers(self._scenario.conditions)}
         rules["the rule that a read returns a committed value of its key"] = WRONG_VALUE
         for rule, guarantee in rules.items():
             if proof := self._breaches.get(guarantee):

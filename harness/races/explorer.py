@@ -1,9 +1,11 @@
 """A process that explores, apart from the command, since a strategy may block for ever."""
 
 import asyncio
+import math
 import os
 import pickle
 import sys
+import time
 from pathlib import Path
 
 from harness.races.loop import VirtualLoop
@@ -11,19 +13,23 @@ from harness.races.search import explore
 from harness.servers.addresses import Addresses
 
 
-async def work(jobs: Path) -> None:
-    """Explorers share a folder of jobs, and take one by renaming it."""
-    for job in sorted(jobs.glob("*.job")):
+async def work(jobs: Path, deadline: float, explorers: int) -> None:
+    """Explorers share a folder of jobs, and take one by renaming it. Its file's date says when it is due."""
+    while waiting := sorted(jobs.glob("*.job")):
+        job, rounds = waiting[0], math.ceil(len(waiting) / explorers)
+        seconds = (deadline - time.time()) * 2 / (rounds + 1)  # about twice an even share, since most need less
         try:
+            os.utime(job, (0, time.time() + seconds))
             taken = job.rename(job.with_suffix(f".{os.getpid()}"))
         except FileNotFoundError:
             continue
         spec, workload, scenario = pickle.loads(taken.read_bytes())
-        taken.write_bytes(pickle.dumps(await explore(spec, workload, Addresses.from_environment(), scenario)))
+        finding = await explore(spec, workload, Addresses.from_environment(), scenario, seconds=seconds)
+        taken.write_bytes(pickle.dumps(finding))
         taken.rename(job.with_suffix(".done"))
 
 
 if __name__ == "__main__":
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
-        runner.run(work(Path(sys.argv[1])))
+        runner.run(work(Path(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3])))
         os._exit(0)

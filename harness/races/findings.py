@@ -7,6 +7,7 @@ from harness.races.habits import RAISED
 from harness.races.steps import Step
 
 SAFE, FOR_A_WHILE, STUCK, NOT_EXHAUSTED = "safe", "stale for a while", "stuck", "not exhausted"
+OUT_OF_TIME = "its share of --max-time ran out"
 
 
 class Tally(NamedTuple):

@@ -76,7 +76,7 @@ def fingerprint(roots: Iterable[Any]) -> Hashable:
     waiting = list(roots)
     while waiting:
         thing = waiting.pop()
-        kind = type(thing)
+        kind: Any = type(thing)
         if kind is str or kind is bytes or thing is None:
             found.append(thing)
         elif (parts_of := _way_into(kind)) is None:

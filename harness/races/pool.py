@@ -1,65 +1,70 @@
-"""Shares the explorations out over processes."""
+"""Shares the explorations out over processes, within one bound on the time."""
 
 import os
 import pickle
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from harness.base import interrupts
 from harness.catalog.specs import Spec
-from harness.races.findings import Finding
+from harness.races.findings import OUT_OF_TIME, Finding
 from harness.races.scenarios import Scenario
 from harness.servers.embedded import Servers
 from harness.servers.processes import Process, Supervisor, module_command
 from harness.workload.schema import Workload
 
 MAX_PROCESSES = 8  # each may hold a replication slot, and PostgreSQL has ten
-MAX_SECONDS = 180  # for one scenario; only code that blocks gets this far
+_GRACE_SECONDS = 3  # past its share of the time; only code that blocks gets this far
+
+Job = tuple[Spec, Workload, Scenario]
 
 
 def explore_all(
-    supervisor: Supervisor,
-    servers: Servers,
-    work: Sequence[tuple[Spec, Workload, Scenario]],
-    show: Callable[[str], None],
-) -> list[Finding]:
+    supervisor: Supervisor, servers: Servers, work: Sequence[Job], seconds: float, show: Callable[[str], None]
+) -> Iterator[Finding]:
+    """One finding for each job, as they come."""
     folder = supervisor.private / "races"
     folder.mkdir()
-    # The largest scenarios first, so that the processes finish together.
-    jobs = [folder / f"{9 - len(scenario.roles)}-{place:05}.job" for place, (_, _, scenario) in enumerate(work)]
-    for job, content in zip(jobs, work, strict=True):
-        job.write_bytes(pickle.dumps(content))
-
-    def start(database: int) -> Process:
-        command = module_command("harness.races.explorer", str(folder))
-        addresses = replace(servers.addresses, redis=f"{servers.addresses.redis}/{database}")
-        return supervisor.spawn("an explorer", command, addresses.environment())
-
+    # The small scenarios go first, and leave their spare time to the large ones.
+    waiting = {folder / f"{len(job[2].roles)}-{place:05}": job for place, job in enumerate(work)}
+    for name, job in waiting.items():
+        name.with_suffix(".job").write_bytes(pickle.dumps(job))
     servers.wait()
-    explorers = [start(place) for place in range(min(os.cpu_count() or 1, MAX_PROCESSES, len(work)))]
-    while (done := len(list(folder.glob("*.done")))) < len(jobs):
-        show(f"{done} of {len(jobs)} scenarios explored")
-        time.sleep(0.05)
+    count, deadline = min(os.cpu_count() or 1, MAX_PROCESSES, len(work)), time.time() + seconds
+
+    def start() -> Process:
+        command = module_command("harness.races.explorer", str(folder), str(deadline), str(count))
+        return supervisor.spawn("an explorer", command, servers.with_another_redis().environment())
+
+    explorers = [start() for _ in range(count)]
+    while waiting and time.time() < deadline + _GRACE_SECONDS:
+        show(f"{len(work) - len(waiting)} of {len(work)} scenarios explored")
+        time.sleep(0.03)
         interrupts.check()
         servers.check_alive()
         for place, explorer in enumerate(explorers):
             if explorer.poll():
                 explorer.check_alive()
-            if stalled := _stalled(folder, explorer):
+            if overdue := _overdue(folder, explorer):
                 explorer.stop()
-                spec, _, scenario = work[jobs.index(stalled.with_suffix(".job"))]
-                limits = [f"it did not finish within the bound of {MAX_SECONDS} s"]
-                stalled.with_suffix(".done").write_bytes(pickle.dumps(Finding(spec.name, scenario.name, limits=limits)))
-                explorers[place] = start(place)
-    return [pickle.loads(job.with_suffix(".done").read_bytes()) for job in jobs]
+                yield _out_of_time(waiting.pop(overdue.with_suffix("")))
+                explorers[place] = start()
+        for name in sorted(waiting):
+            if name.with_suffix(".done").exists():
+                del waiting[name]
+                yield pickle.loads(name.with_suffix(".done").read_bytes())
+    yield from map(_out_of_time, waiting.values())
 
 
-def _stalled(folder: Path, explorer: Process) -> Path | None:
+def _out_of_time(job: Job) -> Finding:
+    spec, _, scenario = job
+    return Finding(spec.name, scenario.name, limits=[OUT_OF_TIME])
+
+
+def _overdue(folder: Path, explorer: Process) -> Path | None:
+    limit = time.time() - _GRACE_SECONDS
     try:
-        return next(
-            (job for job in folder.glob(f"*.{explorer.pid}") if time.time() - job.stat().st_ctime > MAX_SECONDS), None
-        )
+        return next((job for job in folder.glob(f"*.{explorer.pid}") if job.stat().st_mtime < limit), None)
     except FileNotFoundError:  # it finished just now
         return None

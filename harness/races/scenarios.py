@@ -31,6 +31,14 @@ class Scenario:
         return sorted({role.product for role in self.roles})
 
     @property
+    def conditions(self) -> set[str]:
+        return {self.condition} if self.condition else set()
+
+    @property
+    def guarantee(self) -> str:
+        return "never_stale" if self.session_of is None else "read_your_writes"
+
+    @property
     def is_plain(self) -> bool:
         """Two operations, and nothing goes wrong."""
         return len(self.roles) == 2 and self.condition in (None, "external_write") and not self.time_passes

@@ -10,7 +10,7 @@ from harness.races import choices, moves, nodes, senses
 from harness.races.choices import Choice
 from harness.races.database import UNEXPLORED_SQL
 from harness.races.evidence import Evidence
-from harness.races.findings import FOR_A_WHILE, STUCK, Finding, Race, Tally
+from harness.races.findings import FOR_A_WHILE, OUT_OF_TIME, STUCK, Finding, Race, Tally
 from harness.races.habits import CannotExplore, Habits, NewHabit
 from harness.races.picks import Picked
 from harness.races.scenarios import Scenario
@@ -60,13 +60,8 @@ class _Search:
     def __init__(self, stage: Stage, scenario: Scenario, habits: Habits, prune: bool, deadline: float) -> None:
         stage.prints.clear()
         self.evidence = Evidence(scenario, stage.workload.timeout.total_seconds())
-        self._stage, self._scenario, self._habits, self._prune, self._deadline = (
-            stage,
-            scenario,
-            habits,
-            prune,
-            deadline,
-        )
+        self._stage, self._scenario, self._habits = stage, scenario, habits
+        self._prune, self._deadline = prune, deadline
         self._world = World(stage, scenario, habits)
         self._at: Path | None = None
         self._outlines: dict[Path, Hashable] = {}  # of the schedules that lead to the present one
@@ -199,7 +194,7 @@ class _Search:
         if self._replays > bound:
             raise CannotExplore(f"it needs more than the bound of {bound:,} replays")
         if time.monotonic() > self._deadline:
-            raise CannotExplore("its share of --max-time ran out")
+            raise CannotExplore(OUT_OF_TIME)
         self._patience.reschedule(asyncio.get_running_loop().time() + PATIENCE_SECONDS)
 
     @property

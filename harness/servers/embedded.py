@@ -65,7 +65,7 @@ class Servers:
             self._start_redis(self._ports[1])
         self.addresses = Addresses(
             choice.postgres or self._postgres_url(self._ports[0]),
-            choice.redis or f"redis://:{self._password}@127.0.0.1:{self._ports[1]}",
+            choice.redis or self._redis_url(self._ports[1]),
             private="" if choice.redis else "redis",
             borrowed="postgres" if choice.postgres else "",
         )
@@ -110,6 +110,15 @@ class Servers:
             while len(self.processes) > running:
                 self.processes.pop().stop()
             shutil.rmtree(data, ignore_errors=True)
+
+    def with_another_redis(self) -> Addresses:
+        """For a process that needs a whole Redis: messages and tracking know no databases."""
+        self._start_redis(port := free_port())
+        self._await(lambda: "Ready to accept" in self.processes[-1].log.read_text(errors="replace"))
+        return replace(self.addresses, redis=self._redis_url(port), private="redis")
+
+    def _redis_url(self, port: int) -> str:
+        return f"redis://:{self._password}@127.0.0.1:{port}"
 
     def _postgres_url(self, port: int) -> str:
         return f"postgresql://stalebench:{self._password}@127.0.0.1:{port}/postgres?sslmode=disable"
