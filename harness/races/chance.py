@@ -16,17 +16,21 @@ _TOKEN = 2**16  # from so many, it is a token until it is compared
 
 
 class Chance:
-    def __init__(self, picks: Picks, habits: Habits) -> None:
-        self._picks, self._habits = picks, habits
+    def __init__(self, picks: Picks, habits: Habits, salt: int = 0) -> None:
+        self._picks, self._habits, self._salt = picks, habits, salt
         self._draws: Counter[str] = Counter()
         self._decided: set[Hashable] = set()
 
-    def bytes(self, who: str, size: int) -> bytes:
+    def random_bytes(self, who: str, size: int) -> bytes:
+        self._habits.draws_bytes = True
+        return self._unique(who, size)
+
+    def _unique(self, who: str, size: int) -> bytes:
         self._draws[who] += 1
-        return shake_128(f"{who} {self._draws[who]}".encode()).digest(size)
+        return shake_128(f"{who} {self._draws[who]} {self._salt}".encode()).digest(size)
 
     def token(self, who: str, outcomes: int) -> int:
-        return int.from_bytes(self.bytes(who, outcomes.bit_length() // 8 + 8)) % outcomes
+        return int.from_bytes(self._unique(who, outcomes.bit_length() // 8 + 8)) % outcomes
 
     def one_of(self, who: str, place: Hashable, outcomes: int) -> int:
         return self._picks.pick(outcomes) if self._is_first(who, place) else self.token(who, outcomes)

@@ -15,20 +15,24 @@ from harness.seam.commands import CHANGE_NOTHING
 MAX_STEPS_ALONE = 200
 _MAX_LAPS, _MAX_LAPS_BY_THE_CLOCK = 300, 40
 _DAY_SECONDS = 86400
-_WARM_UP_USER = 9
+_WARM_UP_USER, _ANOTHER_NODE = 9, "another node"
 
 
-async def begin(world: World, age: timedelta | None) -> None:
-    """With an `age`, each product was read that long ago. Without, the cache is cold."""
+async def begin(world: World, age: timedelta | None, elsewhere: bool = False) -> None:
+    """With an `age`, each product was read that long ago, on these nodes or `elsewhere`. Without, the cache is cold."""
     await world.stage.reset()
     for name in world.own_nodes if world.habits.remembers else ():
         await nodes.get(world, name)
+    # A near tier may take an entry only when it hits.
+    readers = [_ANOTHER_NODE] if elsewhere else 2 * world.own_nodes if world.habits.remembers else ["reader"]
     for product in world.scenario.products if age is not None else ():
-        # A near tier may take an entry only when it hits.
-        for turn, name in enumerate(2 * world.own_nodes if world.habits.remembers else ["reader"]):
+        for turn, name in enumerate(readers):
             await read_alone(world, f"warm-up {product} {turn}", name, _WARM_UP_USER, product)
             await calm_down(world)
     await calm_down(world)
+    if elsewhere:
+        world.cast.kill(world.cast.nodes[_ANOTHER_NODE])  # so that its messages add no steps
+        await world.loop.settle()
     if age:
         await let_pass(world, age.total_seconds())
     world.ledger.operations.clear()
@@ -91,6 +95,16 @@ async def calm_down(world: World) -> bool:
         if not await _take_first(world, sorted(waiting)):
             return taken > 0
     return True
+
+
+async def one_schedule(world: World) -> None:
+    """From a cold cache to a miss and a hit at the end, always by the first possible step."""
+    await begin(world, None)
+    for _ in range(MAX_STEPS_ALONE):
+        if not await _take_first(world, sorted(step for step in choices.steps(world) if step.action != "persist")):
+            break
+    for name in ("a miss", "a hit"):
+        await read_alone(world, name, _ANOTHER_NODE, _WARM_UP_USER, 0)
 
 
 async def let_pass(world: World, seconds: float) -> None:

@@ -48,6 +48,10 @@ class Scenario:
         return len({role.node or role.name for role in self.roles}) == 1
 
     @property
+    def has_a_lone_reader(self) -> bool:
+        return not self.shared_nodes and any(role.op == READ for role in self.roles)
+
+    @property
     def shared_nodes(self) -> set[str]:
         return {role.node for role in self.roles if role.node}
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Hashable
 from datetime import timedelta
 
@@ -24,6 +25,7 @@ MAX_REPLAYS_ONCE_STUCK = 3000
 MAX_STEPS = 200
 PATIENCE_SECONDS = 10  # for one replay
 LATER_READER, _LATER_USER, _NEWCOMER = "later reader", 8, "newcomer"
+_OTHER_TOKENS = 100
 _ANOTHER_DAY_US = 1_234_567_891_234
 
 Path = tuple[tuple[Choice, Picked], ...]
@@ -75,6 +77,7 @@ class _Search:
                 finding.cold, finding.warm = await self._from_each_start()
                 await self._check_that_time_stays_private()
                 await self._check_that_nothing_outlives_a_schedule()
+                await self._check_that_random_bytes_decide_nothing()
         except NewHabit:
             finding.cold = finding.warm = Tally()
             return False
@@ -84,14 +87,17 @@ class _Search:
 
     async def _from_each_start(self) -> tuple[Tally, Tally]:
         warm, cold = await self._from(timedelta()), await self._from(None)  # the quicker one first
+        # Where readers share a node, one of them fills Redis for the other.
+        if self._habits.remembers and self._scenario.has_a_lone_reader:
+            warm = warm.plus(await self._from(timedelta(), elsewhere=True))
         if self._habits.reads_ages:  # such as a read that renews an entry which is about to lapse
             ttl = self._stage.workload.ttl
             for left in sorted({ttl / 2, timedelta(seconds=1), timedelta(milliseconds=10)}, reverse=True):
                 warm = warm.plus(await self._from(ttl - left)) if left < ttl else warm
         return cold, warm
 
-    async def _from(self, age: timedelta | None) -> Tally:
-        self._age, self._at, tally = age, None, Tally()
+    async def _from(self, age: timedelta | None, elsewhere: bool = False) -> Tally:
+        self._age, self._elsewhere, self._at, tally = age, elsewhere, None, Tally()
         self._tallies: dict[Hashable, Tally] = {}
         self._views: dict[Hashable, Race | None] = {}
         async for path in self._ways((), _BEGIN):
@@ -108,11 +114,23 @@ class _Search:
                 self._habits.check()
 
     async def _check_that_nothing_outlives_a_schedule(self) -> None:
-        self._age, self._at = None, None
+        self._age, self._elsewhere, self._at = None, False, None
         await self._go_to(((_BEGIN, ()),))
         await moves.read_alone(self._world, LATER_READER, _NEWCOMER, _LATER_USER, 0)
         if not self._world.traffic.queries:
             raise CannotExplore("it keeps values where the nodes share them, such as a file or a standard module")
+
+    async def _check_that_random_bytes_decide_nothing(self) -> None:
+        """With other tokens, the calls are always the same, or never, as when a key holds one."""
+        seen: Counter[tuple[Hashable, ...]] = Counter()
+        for salt in range(_OTHER_TOKENS if self._habits.draws_bytes and not self.evidence.has_the_worst else 0):
+            self._count_replay()
+            await self._world.end()
+            self._world = World(self._stage, self._scenario, self._habits, salt=salt)
+            await moves.one_schedule(self._world)
+            seen[self._world.story.shapes()] += 1
+        if len(seen) > 1 and (max(seen.values()) > 1 or len(set(map(len, seen))) > 1):
+            raise CannotExplore("random bytes or a UUID decide what it does")
 
     async def _visit(self, path: Path) -> Tally:
         """The world is at `path` on entry."""
@@ -165,7 +183,7 @@ class _Search:
         world.picks.prescribe(picked)
         match choice.action:
             case "begin":
-                await moves.begin(world, self._age)
+                await moves.begin(world, self._age, self._elsewhere)
             case "probe":
                 self._was_alone = await moves.read_alone(world, LATER_READER, choice.who, self._user, choice.which)
             case "finish":

@@ -67,7 +67,7 @@ def _answers() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
         yield time, name, lambda actor, real, at=None: real(_now_us(actor) / 1e6 if at is None else at)
     yield time, "strftime", lambda actor, real, form, at=None: real(form, at or time.localtime())
 
-    yield os, "urandom", lambda actor, _, size: actor.surroundings.chance.bytes(actor.name, size)
+    yield os, "urandom", lambda actor, _, size: actor.surroundings.chance.random_bytes(actor.name, size)
     yield uuid, "uuid1", lambda actor, *_: uuid.uuid4()
     yield random, "random", _fraction
     yield random, "getrandbits", lambda actor, real, bits: _below(actor, real, 2**bits)

@@ -64,9 +64,11 @@ def _is_telling(argument: object) -> bool:
 def _word(reply: Any) -> str:
     if isinstance(reply, Exception):
         return "error"
+    if isinstance(reply, list):
+        return f"[{', '.join(map(_word, reply))}]" if len(reply) <= 3 else f"{len(reply)} found"
     if stamp := values.find(reply):
         return f"v{stamp[1]}"
     if isinstance(reply, Sequence) and not isinstance(reply, str | bytes):
-        return f"{len(reply)} found"
+        return "a row"
     text = "nil" if reply is None else key_name(reply)
     return "lease" if text.startswith("lease") else "".join(char for char in text[:16] if char.isprintable())

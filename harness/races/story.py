@@ -5,9 +5,11 @@ from typing import Any
 
 from harness.races import steps
 from harness.races.actors import Call
+from harness.races.node import ARRIVES
 from harness.races.steps import Step
 
 DELAY, TTL, TIME_LIMIT, QUEUED_JOB = "delay", "TTL", "time limit", "queued job"
+READS_THE_CLOCK = "reads the clock"
 
 
 class Story:
@@ -41,4 +43,14 @@ class Story:
         del self._log[length:]
 
     def steps(self) -> list[Step]:
-        return [entry if isinstance(entry, Step) else steps.describe(*entry) for entry in self._log]
+        """An answer's arrival is told only if something came between it and its call."""
+        told: list[Step] = []
+        for entry in self._log:
+            step = entry if isinstance(entry, Step) else steps.describe(*entry)
+            goes_on = told and told[-1].actor == step.actor
+            if not (goes_on and (step.text == ARRIVES or step.text == told[-1].text == READS_THE_CLOCK)):
+                told.append(step)
+        return told
+
+    def shapes(self) -> tuple[Hashable, ...]:
+        return tuple(entry[1].shape for entry in self._log if not isinstance(entry, Step))

@@ -17,7 +17,7 @@ from harness.races.picks import Picks
 from harness.races.polls import Polls
 from harness.races.scenarios import Role, Scenario
 from harness.races.stage import Stage
-from harness.races.story import Story
+from harness.races.story import READS_THE_CLOCK, Story
 from harness.races.traffic import Traffic
 from harness.seam.operations import Read
 
@@ -25,10 +25,12 @@ POLLER = "poller"
 
 
 class World:
-    def __init__(self, stage: Stage, scenario: Scenario, habits: Habits, clock_shift_us: int = 0) -> None:
+    def __init__(
+        self, stage: Stage, scenario: Scenario, habits: Habits, clock_shift_us: int = 0, salt: int = 0
+    ) -> None:
         self.stage, self.scenario, self.habits = stage, scenario, habits
         self.picks, self.ledger, self.story, self.cast = Picks(self._note_pick), Ledger(), Story(), Cast(self)
-        self.clock, self.chance = Clock(self.picks, clock_shift_us), Chance(self.picks, habits)
+        self.clock, self.chance = Clock(self.picks, clock_shift_us), Chance(self.picks, habits, salt)
         self.traffic = Traffic(stage, habits, self.clock, self.picks)
         self.polls = Polls(self.clock, self.picks)
         loop = asyncio.get_running_loop()
@@ -115,6 +117,8 @@ class World:
         is_polling = actor.name.endswith(POLLER) and actor.node in self.polls.running
         if is_polling:
             self.polls.before_reading(actor.node)
+        if habits.shares_time and not (is_redis or is_polling):
+            self.story.note(actor.name, READS_THE_CLOCK)
         observer = None if habits.shares_time else operation.user if operation else actor.name
         now_us = self.clock.read_us(
             observer, may_turn_over=habits.shares_time and self.scenario.is_plain and not is_polling
