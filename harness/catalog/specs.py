@@ -148,7 +148,7 @@ def _kind(path: str, source: str, modules: Modules) -> type[Strategy]:
     found = {
         kind
         for kind in vars(module).values()
-        if inspect.isclass(kind) and issubclass(kind, Strategy) and kind.__module__ == module.__name__
+        if inspect.isclass(kind) and kind.__module__ == module.__name__ and issubclass(kind, Strategy)
     }
     if len(found) != 1:
         raise BadInput(f"{path} must define one subclass of harness.Strategy, and defines {len(found)}")

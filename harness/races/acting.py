@@ -13,7 +13,7 @@ from harness.races.world import POLLER, World
 from harness.seam.commands import CHANGE_NOTHING, keys_of
 from harness.seam.messages import Listener
 from harness.seam.node import CacheFault, Injected
-from harness.seam.operations import Operation, Read, Write
+from harness.seam.operations import Operation, Write
 
 REFUSE, LOSE = "refuse", "lose"
 
@@ -79,6 +79,7 @@ async def receive(world: World, node: HeldNode, listener: Listener, is_lost: boo
     node.seen.append(("message", list(node.mail).index(listener), is_lost))
     with noticing(world, None, node):
         listener.deliver(CacheFault() if is_lost else message)
+        world.cast.disturb(None, node.name)
         await world.settle()
 
 
@@ -110,7 +111,6 @@ async def lapse(world: World, keys: list[bytes], words: str = "lets {} expire") 
 
 async def release(world: World, actor: Actor, call: Call, failure: str = "") -> None:
     node, which, reply = world.cast.nodes[actor.node], actor.held.index(call), None
-    ttl_readings = world.traffic.keyspace.ttl_readings
     with noticing(world, actor, node):
         try:
             if failure != REFUSE:
@@ -127,10 +127,6 @@ async def release(world: World, actor: Actor, call: Call, failure: str = "") -> 
         else:
             call.answer.set_result(reply)
         _note_call(world, actor, call, reply)
-        if world.traffic.keyspace.ttl_readings > ttl_readings and isinstance(
-            world.ledger.operations.get(actor.operation), Read
-        ):
-            world.habits.learn("reads_ages")
         node.seen.append((actor.name, which, repr(reply)))
         if failure == LOSE:
             world.story.note(steps.REDIS, "ran it, but the reply is lost")
@@ -157,9 +153,11 @@ def noticing(world: World, actor: Actor | None, node: HeldNode | None) -> Iterat
     memory = node.memory_print() if node and is_awaited else None
     yield
     if world.traffic.changes != changes:
-        _spread_change(world, actor, None)
+        world.cast.disturb_callers(actor, node.name if node else None)
+        _want_polls(world, actor, None)
     elif node and is_awaited and node.memory_print() != memory:
-        _spread_change(world, actor, node.name)
+        world.cast.disturb(actor, node.name)
+        _want_polls(world, actor, node.name)
     if actor and node and actor.lap:
         _close_lap(world, actor, actor.lap, node, held_before)
 
@@ -168,8 +166,7 @@ def _has_sleepers(world: World, node: HeldNode) -> bool:
     return any(each.lap or any(isinstance(held, Timer) for held in each.held) for each in world.cast.on(node.name))
 
 
-def _spread_change(world: World, actor: Actor | None, only_on: str | None) -> None:
-    world.cast.disturb(actor, only_on)
+def _want_polls(world: World, actor: Actor | None, only_on: str | None) -> None:
     if not world.stage.polls:
         return
     pollers = world.own_nodes if world.habits.remembers else [POLLER]

@@ -89,5 +89,15 @@ class Actor:
         self.held = [each for each in self.held if not each.over()]
         return self.held
 
+    def disturb(self, by: "Actor | None") -> None:
+        if self.lap:
+            self.lap.disturbed = True
+            self.lap.did_work |= self is by
+        for held in self.held:
+            if isinstance(held, Timer):
+                held.idle_lap, held.is_endless = None, False
+            else:
+                held.blocked = False
+
 
 acting: ContextVar[Actor | None] = ContextVar("acting", default=None)

@@ -36,20 +36,23 @@ class Cast:
         task = self.actors[name].task if name in self.actors else None
         return task is not None and not task.done()
 
+    def forget_finished(self) -> None:
+        self.actors = {name: each for name, each in self.actors.items() if self.is_running(name) or each.waiting_on()}
+
     def on(self, node: str) -> list[Actor]:
         return [actor for actor in self.actors.values() if actor.node == node]
 
     def disturb(self, by: Actor | None, node: str | None = None) -> None:
         """Something has changed, for all or on one node, so those who wait for that have reason to look again."""
         for actor in self.actors.values() if node is None else self.on(node):
-            if actor.lap:
-                actor.lap.disturbed = True
-                actor.lap.did_work |= actor is by
-            for held in actor.held:
-                if isinstance(held, Timer):
-                    held.idle_lap, held.is_endless = None, False
-                else:
-                    held.blocked = False
+            actor.disturb(by)
+
+    def disturb_callers(self, by: Actor | None, node: str | None) -> None:
+        """A server has changed. A loop that asks no server would not know, unless it is on the node that did it."""
+        for actor in self.actors.values():
+            is_deaf = all(isinstance(held, Timer) and held.idle_lap and not held.idle_lap.calls for held in actor.held)
+            if actor.node == node or actor.lap or not is_deaf:
+                actor.disturb(by)
 
     def kill(self, node: HeldNode) -> None:
         node.dead = True

@@ -121,6 +121,9 @@ class _Whole(_Watched, int):
         is_branch = type(modulus) is int and 0 < modulus <= FEW
         return self._origin[0].remainder(modulus) if is_branch else self._folded(int.__mod__(self, modulus), modulus)
 
+    def __bool__(self) -> bool:
+        return self != 0
+
     def __and__(self, mask: Any) -> Any:
         return (
             self % (mask + 1) if type(mask) is int and mask > 0 and not mask & (mask + 1) else int.__and__(self, mask)

@@ -6,12 +6,15 @@ from typing import NamedTuple
 from harness.model.kinds import READ
 from harness.races import acting
 from harness.races.actors import Actor, Call, Timer
+from harness.races.lifetimes import NEVER_MS
 from harness.races.scenarios import Role
 from harness.races.world import World
 from harness.seam import operations
+from harness.workload.schema import MILLISECOND
 
 MAX_ROUNDS = 3  # of a loop that changes something each time, or of timers that set one another
 CONSUMER = "consumer"
+DAY_MS = 86_400_000
 
 
 class Choice(NamedTuple):
@@ -69,9 +72,7 @@ def mishaps(world: World, possible: list[Choice]) -> list[Choice]:
     if world.story.fault:
         return []
     if world.scenario.time_passes:
-        lapses = [Choice("lapse", "", which) for which in range(len(world.traffic.keyspace.lifetimes.of))]
-        leaps = [Choice("leap", "", which) for which in range(2)] if world.observes_time else []
-        return lapses + leaps
+        return _passing_time(world)
     match world.scenario.condition:
         case "node_crash" if _has_something_to_lose(world, "writer"):
             return [Choice("crash", "writer")]
@@ -89,3 +90,15 @@ def _has_something_to_lose(world: World, node: str) -> bool:
     held = [each for actor in world.cast.on(node) for each in actor.waiting_on()]
     is_busy = any(not (isinstance(each, Timer) and each.is_endless) for each in held)
     return is_busy or node in world.polls.wanted or node in world.ledger.under_way()
+
+
+def _passing_time(world: World) -> list[Choice]:
+    """A replica may lag for longer than a strategy's window, but not for as long as the workload's timeout."""
+    workload, lifetimes = world.stage.workload, world.traffic.keyspace.lifetimes.of.values()
+    if world.scenario.condition == "replica":
+        longest_ms = workload.timeout // MILLISECOND - 1 if world.traffic.database.lags else 0
+        leaps_ms = [longest_ms] if longest_ms else []
+    else:
+        longest_ms, leaps_ms = NEVER_MS, [workload.ttl * 0.9 // MILLISECOND, DAY_MS]
+    lapses = [Choice("lapse", "", which) for which, each in enumerate(lifetimes) if each.ms <= longest_ms]
+    return lapses + [Choice("leap", "", leap_ms) for leap_ms in leaps_ms if world.observes_time]

@@ -15,6 +15,7 @@ class Clock:
     def __init__(self, picks: Picks, shift_us: int = 0) -> None:
         self.elapsed_us = 0
         self.readings = 0
+        self.is_stopped = False
         self._picks, self._start_us = picks, EPOCH_US + shift_us
         self._ticks: dict[Hashable, int] = {}
         self._is_past_midnight = False
@@ -29,6 +30,8 @@ class Clock:
     def read_us(self, observer: Hashable = None, may_turn_over: bool = False) -> int:
         """Later than any earlier reading. Where nobody can compare theirs with another's, each `observer` has a count
         of their own, which keeps the order of their readings out of the state."""
+        if self.is_stopped:
+            return self.now_us(observer)
         self.readings += 1
         if may_turn_over and self._ticks.get(None) and not self._is_past_midnight:
             self._is_past_midnight = bool(self._picks.pick(2))  # for code that rounds to seconds or to buckets
@@ -42,7 +45,8 @@ class Clock:
             self._ticks[None] -= readings
 
     def advance_to(self, elapsed_us: int) -> None:
-        self.elapsed_us = max(self.elapsed_us, elapsed_us)
+        if not self.is_stopped:
+            self.elapsed_us = max(self.elapsed_us, elapsed_us)
 
 
 def monotonic_us(time_of_day_us: int, node: str) -> int:

@@ -33,6 +33,10 @@ class Database:
     def state(self) -> Hashable:
         return tuple(self.changes), frozenset(write.write_id for write in self.unseen), *self._on_the_replica.values()
 
+    @property
+    def lags(self) -> bool:
+        return any(version < len(self._values[item]) for item, version in self._on_the_replica.items())
+
     def catch_up(self) -> None:
         self._on_the_replica = {item: self._visible(item) for item in self._values}
 

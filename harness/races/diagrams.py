@@ -46,7 +46,7 @@ def _cell(finding: Finding) -> str:
         return f"safe {tally.schedules}" if verdict == SAFE else verdict
     word, count = ("stuck", tally.stuck) if verdict == STUCK else ("a while", tally.violations)
     slow = all(race.pause for race in finding.races if race.verdict == verdict)
-    return word + (" +" if finding.limits else f" {count}/{tally.schedules}") + (" slow" if slow else "")
+    return f"{word} +" if finding.limits else f"{word} {count}/{tally.schedules}" + (" slow" if slow else "")
 
 
 def limits(findings: Sequence[Finding]) -> list[str]:
@@ -92,8 +92,9 @@ def caption(finding: Finding, race: Race) -> str:
     if race.pause:
         unknown = {QUEUED_JOB: "the queued job's delay", TIME_LIMIT: "a time limit in the code"}
         delay = unknown.get(race.outlasted, f"the {race.outlasted} of {race.pause * 1000:g} ms")
-        sentences.append(f"This happens only if an operation takes longer than {delay}.")
-    if race.verdict == FOR_A_WHILE:
+        what = "an operation or the replica's lag" if finding.scenario == "replica" else "an operation"
+        sentences.append(f"{'Here' if finding.limits else 'This happens only if'} {what} takes longer than {delay}.")
+    if race.verdict == FOR_A_WHILE and not finding.limits:
         sentences.append("Later steps heal it.")
     return " ".join(sentences)
 

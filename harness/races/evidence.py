@@ -64,8 +64,12 @@ class Evidence:
 
     def conclude(self, finding: Finding, promises: Sequence[Promise]) -> None:
         # Where a fault adds something, the races that need none belong to the plain scenario.
-        faulted = {verdict for verdict, fault in self._races if fault}
-        races = [race for race in self._races.values() if race.fault or race.verdict not in faulted]
+        faulted = [race for race in self._races.values() if race.fault]
+        races = [
+            race
+            for race in self._races.values()
+            if race.fault or not any(each.verdict == race.verdict and each.pause <= race.pause for each in faulted)
+        ]
         rules = {f"its promise: {each}": each.guarantee for each in promises if each.covers(self._scenario.conditions)}
         rules["the rule that a read returns a committed value of its key"] = WRONG_VALUE
         for rule, guarantee in rules.items():

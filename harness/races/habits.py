@@ -25,7 +25,7 @@ class Habits:
     reads_clock: bool = False
     shares_time: bool = False  # what it reads off the clock reaches a server or a node's memory
     reads_ttls: bool = False
-    reads_ages: bool = False  # a read looks at the clock or at a TTL, so an entry's age may matter
+    reads_ages: bool = False  # a read looks at the clock, so an entry's age may matter
     draws_bytes: bool = False  # unlike a number, they cannot tell what they are compared with
     clock_after: set[str] = field(default_factory=set)  # the calls after whose answer it reads the clock
     thresholds: dict[Hashable, set[float]] = field(default_factory=dict)  # that each random draw is compared with

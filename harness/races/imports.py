@@ -8,8 +8,6 @@ from logging import Logger
 from types import BuiltinFunctionType, FunctionType, ModuleType, NoneType
 from typing import Any
 
-from pydantic import BaseModel
-
 from harness.catalog.modules import Modules
 from harness.promise import Promise
 from harness.races import heap
@@ -75,7 +73,7 @@ class Snapshot:
         elif isinstance(value, FunctionType):
             self._sort_function(value)
         elif isinstance(value, type):
-            if value.__module__ in self.modules.loaded and not issubclass(value, BaseModel):
+            if value.__module__ in self.modules.loaded:
                 self._watch(value)
                 self._sort(value.__bases__)
         elif not _is_from_a_common_module(value):
@@ -106,4 +104,4 @@ def _is_from_a_common_module(value: Any) -> bool:
 
 def _is_bookkeeping(name: str, value: Any) -> bool:
     is_special = name.startswith("__") and name.endswith("__") and not isinstance(value, FunctionType)
-    return is_special or name == "_abc_impl" or isinstance(value, ModuleType)
+    return is_special or name in ("_abc_impl", "model_config") or isinstance(value, ModuleType)

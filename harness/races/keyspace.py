@@ -17,6 +17,7 @@ from harness.seam.commands import BLOCKING, SCRIPTS, keys_of
 from harness.seam.wire import Command, Line, Wire
 
 _SCANS = ("SCAN", "HSCAN", "SSCAN", "ZSCAN")
+_OTHER_KEYS, _MOST_PAGES, _LAST_PAGE = 20_000, 110, 100  # the last is a cursor; higher ones count down to it
 _BYSTANDERS = range(1000, 1300)  # products whose keys a pattern may match too
 _CHANCE = "RANDOMKEY|SPOP|SRANDMEMBER|HRANDFIELD|ZRANDMEMBER"
 _OTHER_TIME = "P?EXPIRETIME|HP?EXPIRE(AT|TIME)?|HP?TTL|HGETEX|HSETEX|OBJECT|XAUTOCLAIM|XCLAIM|XPENDING|LASTSAVE"
@@ -48,6 +49,23 @@ class WouldBlock(Exception):
     """A blocking command found nothing."""
 
 
+def empty_page(commands: Sequence[Command]) -> list[Any] | None:
+    """The pages that hold only other keys are many, and no steps."""
+    if len(commands) == 1 and commands[0][0] in _SCANS and (cursor := _cursor(commands[0])) > _LAST_PAGE:
+        return [[b"%d" % (cursor - 1), []]]
+    return None
+
+
+def _cursor(command: Command) -> int:
+    return int(command[1 if command[0] == "SCAN" else 2])
+
+
+def _first_empty_page(command: Command) -> int:
+    words = [as_text(word).upper() for word in command]
+    size = int(words[words.index("COUNT") + 1]) if "COUNT" in words else 10
+    return _LAST_PAGE + (min(_OTHER_KEYS // size, _MOST_PAGES) + 1 if command[0] == "SCAN" else 1)
+
+
 def blocks_for(command: Command) -> float | None:
     """In seconds; 0 is for ever, and None is not at all."""
     words = [as_text(word).upper() for word in command] if command[0] in BLOCKING else []
@@ -62,7 +80,6 @@ class Keyspace:
     def __init__(self, stage: Stage, habits: Habits, clock: Clock, picks: Picks) -> None:
         self.lifetimes = Lifetimes()
         self.is_live = False  # some connection has a state, so that Redis itself has to see every command
-        self.ttl_readings = 0
         self._stage, self._habits, self._clock, self._picks = stage, habits, clock, picks
         self._note(stage.first_answer)
 
@@ -124,7 +141,7 @@ class Keyspace:
         if not (asked := {word.upper() for word in _ASKS_THE_TIME.findall(source)}):
             return name, source, *rest
         if asked - {"TIME"}:
-            self._note_ttl_read()
+            self._habits.learn("reads_ttls")
         known = {
             "time": [str(part) for part in divmod(read_clock(), 10**6)] if "TIME" in asked else [],
             "left": {as_text(key): self._left_ms(key) for key in self.lifetimes.of},
@@ -139,7 +156,7 @@ class Keyspace:
         if name == "TIME":
             return [b"%d" % part for part in divmod(read_clock(), 10**6)]
         if name in ("TTL", "PTTL"):
-            self._note_ttl_read()
+            self._habits.learn("reads_ttls")
             key = as_text(keys_of(command)[0]).encode()
             if reply >= 0 and key in self.lifetimes.of:
                 return self._left_ms(key) if name == "PTTL" else (self._left_ms(key) + 500) // 1000
@@ -149,19 +166,18 @@ class Keyspace:
         return self._page(command, reply[1]) if name in _SCANS else reply
 
     def _page(self, command: Command, found: list[bytes]) -> list[Any]:
-        """Among many other keys, ours come on the first page, or on the last after empty ones, or some on each."""
-        cursor = int(command[1 if command[0] == "SCAN" else 2])
+        """Among many other keys, ours come on the first page, or on the last after many empty ones, or some on each."""
+        cursor = _cursor(command)
         has_pairs = command[0] in ("HSCAN", "ZSCAN") and "NOVALUES" not in command
         found, size = (found, 2) if has_pairs else (sorted(found), 1)
         if cursor == 0:
-            first_pages: list[list[Any]] = [[b"1", found], [b"2", []], [b"4", found[:size]]]
+            first_pages: list[list[Any]] = [
+                [b"1", found],
+                [b"%d" % _first_empty_page(command), []],
+                [b"4", found[:size]],
+            ]
             return first_pages[self._picks.pick(3 if len(found) > size else 2)]
-        later_pages: dict[int, list[Any]] = {1: [b"0", []], 2: [b"3", []], 3: [b"0", found], 4: [b"0", found]}
-        return later_pages.get(cursor, [b"0", found])
-
-    def _note_ttl_read(self) -> None:
-        self._habits.learn("reads_ttls")
-        self.ttl_readings += 1
+        return [b"0", [] if cursor == 1 else found]
 
     def _left_ms(self, key: bytes) -> int:
         return self.lifetimes.left_ms(key, self._clock.elapsed_us)

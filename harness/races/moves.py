@@ -13,8 +13,7 @@ from harness.races.world import World
 from harness.seam.commands import CHANGE_NOTHING
 
 MAX_STEPS_ALONE = 200
-_MAX_LAPS, _MAX_LAPS_BY_THE_CLOCK = 300, 40
-_DAY_SECONDS = 86400
+_MAX_LAPS, _DOUBLINGS = 300, 40
 _WARM_UP_USER, _ANOTHER_NODE = 9, "another node"
 
 
@@ -50,7 +49,7 @@ async def take(world: World, choice: Choice) -> bool:
         case "lapse":
             await _lapse(world, list(world.traffic.keyspace.lifetimes.of)[choice.which])
         case "leap":
-            await _leap(world, (0.9 * world.stage.workload.ttl.total_seconds(), _DAY_SECONDS)[choice.which])
+            await _leap(world, choice.which / 1000)
         case "outwait":
             return await _outwait(world)
         case "receive":
@@ -68,10 +67,14 @@ async def take(world: World, choice: Choice) -> bool:
 
 
 async def read_alone(world: World, name: str, node_name: str, user: int, product: int) -> bool:
-    """A whole read, with nothing in between its steps unless it waits for someone. Then the answer is False."""
-    node = await nodes.get(world, node_name)
+    return await run_alone(world, Role(name, READ, user, product=product), node_name)
+
+
+async def run_alone(world: World, role: Role, node_name: str) -> bool:
+    """A whole operation, with nothing between its steps unless it waits for someone. Then the answer is False."""
+    name, node = role.name, await nodes.get(world, node_name)
     with acting.noticing(world, None, node):
-        acting.start(world, Role(name, READ, user, product=product), node)
+        acting.start(world, role, node)
         await world.settle()
     was_alone = True
     for _ in range(MAX_STEPS_ALONE):
@@ -80,7 +83,7 @@ async def read_alone(world: World, name: str, node_name: str, user: int, product
         actors = [actor for actor in world.cast.actors.values() if actor.operation == name]
         own = [step for actor in actors for step in choices.steps_of(world, actor) if step.action != "persist"]
         was_alone &= bool(own)
-        if not await _take_first(world, sorted(own) or _for_the_sake_of(world, name)):
+        if not await take_first(world, sorted(own) or _for_the_sake_of(world, name)):
             break
     world.habits.limits.add("an operation never finishes")
     return False
@@ -92,19 +95,9 @@ async def calm_down(world: World) -> bool:
         if not world.polls.wanted and not world.polls.running:
             world.polls.want_the_rest()
         waiting = [step for step in choices.steps(world) if step.action not in ("start", "persist")]
-        if not await _take_first(world, sorted(waiting)):
+        if not await take_first(world, sorted(waiting)):
             return taken > 0
     return True
-
-
-async def one_schedule(world: World) -> None:
-    """From a cold cache to a miss and a hit at the end, always by the first possible step."""
-    await begin(world, None)
-    for _ in range(MAX_STEPS_ALONE):
-        if not await _take_first(world, sorted(step for step in choices.steps(world) if step.action != "persist")):
-            break
-    for name in ("a miss", "a hit"):
-        await read_alone(world, name, _ANOTHER_NODE, _WARM_UP_USER, 0)
 
 
 async def let_pass(world: World, seconds: float) -> None:
@@ -121,7 +114,7 @@ def _for_the_sake_of(world: World, waiter: str) -> list[Choice]:
     return [*sorted(step for step in possible if step not in giving_up), *giving_up, Choice("outwait")]
 
 
-async def _take_first(world: World, candidates: list[Choice]) -> bool:
+async def take_first(world: World, candidates: list[Choice]) -> bool:
     for choice in candidates:
         if await take(world, choice):
             return True
@@ -147,6 +140,8 @@ async def _set_going(world: World, choice: Choice) -> bool:
             else:
                 actor = acting.deliver(world, node) if choice.action == "deliver" else acting.poll(world, node)
             await world.settle()
+    if world.is_on_new_ground and not world.habits.remembers:
+        nodes.check_habits(world)  # it may remember something only while its first call is under way
     new = [held for held in actor.waiting_on() if held not in before]
     has_told_the_time = world.habits.shares_time and world.clock.readings > readings and choice.action != "poll"
     if len(new) != 1 or isinstance(new[0], Timer) or has_told_the_time or world.has_company(node):
@@ -173,21 +168,25 @@ async def _persist(world: World, actor: Actor, sleep: Call | Timer) -> bool:
     by_the_clock, waited = timer.idle_lap.readings != world.clock.readings, 0.0
     situation = world.cast.nodes[actor.node].full_print(), world.traffic.state(may_lapse=False)
     told, others = len(world.story), world.ledger.under_way() - {actor.operation}
-    for _ in range(0 if situation in world.stage.in_vain else _MAX_LAPS_BY_THE_CLOCK if by_the_clock else _MAX_LAPS):
-        assert timer.idle_lap
+    for lap in range(0 if situation in world.stage.in_vain else _MAX_LAPS):
         world.story.forget_from(told)
         world.story.note(actor.name, "keeps waiting")
-        longer = max(0.001, waited) if by_the_clock else 0  # the wait doubles, so that any deadline comes soon
+        # The wait doubles, so that any deadline comes soon. Then the clock stops, which shows whether it counts too.
+        world.clock.is_stopped = by_the_clock and lap >= _DOUBLINGS
+        longer = max(0.001, waited) if by_the_clock and lap < _DOUBLINGS else 0
         waited += timer.seconds + longer
         timer.due_us += round(longer * 1e6)
-        if not (following := await _repeat_lap(world, actor, timer)):
+        following = await _repeat_lap(world, actor, timer)
+        world.clock.is_stopped = False
+        if not following:
             if others:
                 world.story.outlast(waited, DELAY)
             return True
         if (timer := following).is_endless:
-            return False
-    if not by_the_clock or actor.name == actor.operation:
-        world.habits.limits.add("it waits in a loop that neither ends nor repeats itself")
+            break
+    else:
+        if situation not in world.stage.in_vain:
+            world.habits.limits.add("it waits in a loop that neither ends nor repeats itself")
     world.stage.in_vain.add(situation)
     timer.is_endless = True
     return False
@@ -222,7 +221,7 @@ async def _outwait(world: World) -> bool:
 async def _lapse(world: World, key: bytes) -> None:
     lifetimes = world.traffic.keyspace.lifetimes
     world.story.fault = "a TTL runs out"
-    if not lifetimes.of[key].has_rested:
+    if not lifetimes.of[key].has_rested or world.scenario.condition == "replica":
         world.story.outlast(lifetimes.of[key].ms / 1000, TTL)
     if world.observes_time:
         world.clock.advance_to(lifetimes.of[key].deadline_us)
@@ -232,9 +231,9 @@ async def _lapse(world: World, key: bytes) -> None:
 async def _leap(world: World, seconds: float) -> None:
     """For limits that the code keeps by itself."""
     world.story.fault = "a time limit runs out"
-    if world.ledger.under_way():
+    if world.ledger.under_way() or world.scenario.condition == "replica":
         world.story.outlast(seconds, TIME_LIMIT)
-    world.story.note(REDIS, "a day passes" if seconds == _DAY_SECONDS else f"{seconds:g} s pass")
+    world.story.note(REDIS, "a day passes" if seconds * 1000 == choices.DAY_MS else f"{seconds:g} s pass")
     await let_pass(world, seconds)
 
 

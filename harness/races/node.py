@@ -15,7 +15,7 @@ from harness.model.layout import as_text
 from harness.races import heap
 from harness.races.actors import Actor, Call, acting
 from harness.races.imports import Snapshot
-from harness.races.keyspace import blocks_for
+from harness.races.keyspace import blocks_for, empty_page
 from harness.races.stage import Stage
 from harness.races.traffic import Traffic
 from harness.seam.messages import Listener, Message
@@ -75,7 +75,7 @@ class HeldNode(Node):
             return tuple(self.seen)
 
     async def call_cache(self, commands: Sequence[Command], line: Line | None = None) -> list[Any]:
-        if (replies := self._about_scripts(commands)) is not None:
+        if (replies := self._about_scripts(commands) or empty_page(commands)) is not None:
             return replies
         actor = self._actor()
 

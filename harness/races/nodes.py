@@ -1,10 +1,15 @@
 """Starting a schedule's nodes. Each gets modules that remember nothing, and goes through `start` undisturbed."""
 
 import asyncio
+import builtins
 from collections.abc import Hashable
 from contextvars import copy_context
+from functools import partial
+from unittest.mock import patch
+from zlib import crc32
 
 from harness.races import acting as act
+from harness.races import senses
 from harness.races.actors import Actor, Call, acting
 from harness.races.chance import Chance
 from harness.races.clock import EPOCH_US
@@ -26,14 +31,15 @@ _PURE = frozenset((
 class _AtImport:
     """Modules may be imported once for many replays, so what they draw or read then must not depend on the schedule."""
 
-    def __init__(self, habits: Habits) -> None:
+    def __init__(self, habits: Habits, node: str) -> None:
         self.chance, self._habits = Chance(Picks(), Habits()), habits
+        self._started_us = EPOCH_US - (1 + crc32(node.encode()) % 100_000) * 10**6  # no two start together
 
     def read_clock(self, actor: Actor, is_redis: bool = False) -> int:
         return self.glance_at_clock()
 
     def glance_at_clock(self) -> int:
-        return EPOCH_US - 10**6
+        return self._started_us
 
     def set_timer(self, actor: Actor, handle: asyncio.TimerHandle, seconds: float, place: Hashable) -> None:
         self.cannot_explore("it sets a timer while it is imported")
@@ -91,6 +97,8 @@ def _modules(world: World, name: str) -> Snapshot:
     imported = world.stage.imported
     if name not in imported or not imported[name].is_as_imported():
         context = copy_context()
-        context.run(acting.set, Actor(f"{name}'s import", name, _AtImport(world.habits)))
-        imported[name] = Snapshot(context.run(world.stage.spec.import_anew))
+        context.run(acting.set, Actor(f"{name}'s import", name, _AtImport(world.habits, name)))
+        with patch.object(builtins, "hash", partial(senses.hash_on, name)):  # its modules take a copy of these
+            modules = context.run(world.stage.spec.import_anew)
+        imported[name] = Snapshot(modules)
     return imported[name]

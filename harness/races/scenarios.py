@@ -75,7 +75,7 @@ SCENARIOS = {
         Scenario("cache_failure", "one cache command may fail", (_READER, _WRITER), "cache_errors"),
         Scenario("eviction", "one key may be evicted at any point", (_READER, _WRITER), "eviction"),
         Scenario("expiry", "a TTL or a time limit may run out at any point", (_READER, _WRITER), time_passes=True),
-        Scenario("replica", "loads read a replica that lags", (_READER, _WRITER), "replica"),
+        Scenario("replica", "loads read a replica that lags", (_READER, _WRITER), "replica", time_passes=True),
         Scenario("external_write", "a script writes", (_READER, Role("script", EXTERNAL_WRITE, 1)), "external_write"),
         Scenario(
             "read_own_write",

@@ -2,12 +2,11 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import AsyncIterator, Hashable
 from datetime import timedelta
 
 from harness.catalog.specs import Spec
-from harness.races import choices, moves, nodes, senses
+from harness.races import assumptions, choices, moves, nodes, senses
 from harness.races.choices import Choice
 from harness.races.database import UNEXPLORED_SQL
 from harness.races.evidence import Evidence
@@ -25,7 +24,6 @@ MAX_REPLAYS_ONCE_STUCK = 3000
 MAX_STEPS = 200
 PATIENCE_SECONDS = 10  # for one replay
 LATER_READER, _LATER_USER, _NEWCOMER = "later reader", 8, "newcomer"
-_OTHER_TOKENS = 100
 _ANOTHER_DAY_US = 1_234_567_891_234
 
 Path = tuple[tuple[Choice, Picked], ...]
@@ -76,8 +74,7 @@ class _Search:
             async with asyncio.timeout(PATIENCE_SECONDS) as self._patience:
                 finding.cold, finding.warm = await self._from_each_start()
                 await self._check_that_time_stays_private()
-                await self._check_that_nothing_outlives_a_schedule()
-                await self._check_that_random_bytes_decide_nothing()
+                await self._check_assumptions()
         except NewHabit:
             finding.cold = finding.warm = Tally()
             return False
@@ -90,7 +87,9 @@ class _Search:
         # Where readers share a node, one of them fills Redis for the other.
         if self._habits.remembers and self._scenario.has_a_lone_reader:
             warm = warm.plus(await self._from(timedelta(), elsewhere=True))
-        if self._habits.reads_ages:  # such as a read that renews an entry which is about to lapse
+        if (
+            self._habits.reads_ages or self._habits.reads_ttls
+        ):  # such as a read that renews an entry which is about to lapse
             ttl = self._stage.workload.ttl
             for left in sorted({ttl / 2, timedelta(seconds=1), timedelta(milliseconds=10)}, reverse=True):
                 warm = warm.plus(await self._from(ttl - left)) if left < ttl else warm
@@ -113,24 +112,19 @@ class _Search:
                 self._habits.learn("shares_time")
                 self._habits.check()
 
-    async def _check_that_nothing_outlives_a_schedule(self) -> None:
-        self._age, self._elsewhere, self._at = None, False, None
-        await self._go_to(((_BEGIN, ()),))
-        await moves.read_alone(self._world, LATER_READER, _NEWCOMER, _LATER_USER, 0)
-        if not self._world.traffic.queries:
-            raise CannotExplore("it keeps values where the nodes share them, such as a file or a standard module")
+    async def _check_assumptions(self) -> None:
+        await assumptions.nothing_outlives_a_schedule(self._cold_world)
+        if self._habits.draws_bytes and not self.evidence.has_the_worst:
+            await assumptions.random_bytes_decide_nothing(self._cold_world)
+        if self._habits.remembers and not self.evidence.has_the_worst:
+            await assumptions.repetition_changes_nothing(self._cold_world)
 
-    async def _check_that_random_bytes_decide_nothing(self) -> None:
-        """With other tokens, the calls are always the same, or never, as when a key holds one."""
-        seen: Counter[tuple[Hashable, ...]] = Counter()
-        for salt in range(_OTHER_TOKENS if self._habits.draws_bytes and not self.evidence.has_the_worst else 0):
-            self._count_replay()
-            await self._world.end()
-            self._world = World(self._stage, self._scenario, self._habits, salt=salt)
-            await moves.one_schedule(self._world)
-            seen[self._world.story.shapes()] += 1
-        if len(seen) > 1 and (max(seen.values()) > 1 or len(set(map(len, seen))) > 1):
-            raise CannotExplore("random bytes or a UUID decide what it does")
+    async def _cold_world(self, salt: int) -> World:
+        self._count_replay()
+        await self._world.end()
+        self._world, self._at = World(self._stage, self._scenario, self._habits, salt=salt), None
+        await moves.begin(self._world, None)
+        return self._world
 
     async def _visit(self, path: Path) -> Tally:
         """The world is at `path` on entry."""
@@ -169,7 +163,7 @@ class _Search:
         while untried:
             picked = untried.pop(0)
             await self._go_to(path)
-            self._at = None
+            self._at, self._world.is_on_new_ground = None, True
             exists = await self._take(choice, picked)
             untried += self._world.picks.others()
             nodes.check_habits(self._world)
@@ -290,7 +284,8 @@ class _Search:
         world.traffic.database.catch_up()
         await moves.calm_down(world)
         for product in self._scenario.products:
-            for node in self._living_nodes() or [_NEWCOMER]:
+            # Even without a memory, the node that filled may differ from others, as by its process id.
+            for node in self._living_nodes() or [_NEWCOMER, *world.cast.nodes.keys() & {"reader"}]:
                 for is_second_try in (False, True):  # a stale read may start its own repair
                     count += 1
                     name, changes = LATER_READER + (f" {count}" if count > 1 else ""), world.traffic.changes
@@ -304,7 +299,8 @@ class _Search:
     async def _outlives_the_ttl(self, node: str, product: int) -> bool:
         self._at = None
         self._world.picks.prescribe(())
-        await moves.let_pass(self._world, self._stage.workload.ttl.total_seconds() + 0.01)
-        await moves.calm_down(self._world)
-        await moves.read_alone(self._world, "after the TTL", node, _LATER_USER, product)
+        for name in ("a third of the TTL", "two thirds of the TTL", "after the TTL"):  # a read may renew the entry
+            await moves.let_pass(self._world, self._stage.workload.ttl.total_seconds() / 3 + 0.004)
+            await moves.calm_down(self._world)
+            await moves.read_alone(self._world, name, node, _LATER_USER, product)
         return "after the TTL" in self._world.ledger.accused().never_stale

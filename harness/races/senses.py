@@ -3,19 +3,24 @@
 What would reach beyond the process is noticed, and ends the search.
 """
 
+import _thread
 import copyreg
 import datetime
 import os
 import random
 import sys
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from hashlib import shake_128
 from typing import Any
 from unittest.mock import patch
+from zlib import crc32
 
+from harness.catalog.modules import is_a_nodes
 from harness.races.actors import Actor, acting
 from harness.races.chance import FEW
 from harness.races.clock import monotonic_us
@@ -29,8 +34,6 @@ _BEYOND_THE_SEAM = {
     "subprocess.Popen": "it starts a process",
     "os.system": "it starts a process",
     "mmap.__new__": "it maps memory",
-    "_thread.start_new_thread": "it starts a thread",
-    "_thread.start_joinable_thread": "it starts a thread",
 }
 
 
@@ -67,11 +70,16 @@ def _answers() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
         yield time, name, lambda actor, real, at=None: real(_now_us(actor) / 1e6 if at is None else at)
     yield time, "strftime", lambda actor, real, form, at=None: real(form, at or time.localtime())
 
+    yield threading.Thread, "start", _note_thread
+    yield _thread, "start_new_thread", _note_thread
+    yield os, "getpid", _process_id
     yield os, "urandom", lambda actor, _, size: actor.surroundings.chance.random_bytes(actor.name, size)
     yield uuid, "uuid1", lambda actor, *_: uuid.uuid4()
     yield random, "random", _fraction
     yield random, "getrandbits", lambda actor, real, bits: _below(actor, real, 2**bits)
     yield random, "choices", _choices
+    yield random, "expovariate", _exponential
+    yield random.Random, "expovariate", _unless_seeded(_exponential)
     for kind in (random.Random, random.SystemRandom):
         yield kind, "random", _unless_seeded(_fraction)
         yield kind, "getrandbits", _unless_seeded(lambda actor, real, bits: _below(actor, real, 2**bits))
@@ -79,6 +87,27 @@ def _answers() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
     yield random.SystemRandom, "randbytes", lambda actor, real, _, size: os.urandom(size)
     yield random.Random, "choices", _unless_seeded(_choices)
     yield random.Random, "seed", _note_seed
+
+
+def _note_thread(actor: Actor, *_: Any) -> Any:
+    actor.surroundings.cannot_explore("it starts a thread, which the seam cannot see")
+    return NotImplemented
+
+
+def _process_id(actor: Actor, _real: Any) -> Any:
+    return 2 + crc32(actor.node.encode()) % 4_000_000 if is_a_nodes(sys._getframe(2)) else NotImplemented
+
+
+def hash_on(node: str, thing: Any) -> int:
+    """Python hashes text differently in each process."""
+    caller = sys._getframe(1)
+    is_text = any(isinstance(part, str | bytes) for part in (thing if type(thing) is tuple else [thing]))
+    if is_text and is_a_nodes(caller) and caller.f_code.co_name != "__hash__":
+        return int.from_bytes(shake_128(f"{node} {thing!r}".encode()).digest(8), signed=True)
+    return _real_hash(thing)
+
+
+_real_hash = hash
 
 
 def _now_us(actor: Actor) -> int:
@@ -120,6 +149,11 @@ _Datetime.__name__ = _Datetime.__qualname__ = _Datetime.__module__ = "datetime"
 
 def _fraction(actor: Actor, _real: Any) -> float:
     return actor.surroundings.chance.fraction(actor.name, place_in_code())
+
+
+def _exponential(actor: Actor, _real: Any, lambd: float = 1) -> float:
+    """Far below its mean, or far out in its tail."""
+    return (0.001, 20)[actor.surroundings.chance.one_of(actor.name, place_in_code(), 2)] / lambd
 
 
 def _below(actor: Actor, _real: Any, outcomes: int) -> int:

@@ -52,5 +52,5 @@ class Story:
                 told.append(step)
         return told
 
-    def shapes(self) -> tuple[Hashable, ...]:
-        return tuple(entry[1].shape for entry in self._log if not isinstance(entry, Step))
+    def calls(self) -> list[Call]:
+        return [entry[1] for entry in self._log if not isinstance(entry, Step) and entry[1].step != ARRIVES]

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Hashable
 from typing import Any
 
+from redis.exceptions import LockError
+
 from harness.races import heap
 from harness.races.actors import Actor, Timer, acting
 from harness.races.cast import Cast
@@ -33,6 +35,7 @@ class World:
         self.clock, self.chance = Clock(self.picks, clock_shift_us), Chance(self.picks, habits, salt)
         self.traffic = Traffic(stage, habits, self.clock, self.picks)
         self.polls = Polls(self.clock, self.picks)
+        self.is_on_new_ground = False  # the present step is no replay
         loop = asyncio.get_running_loop()
         assert isinstance(loop, VirtualLoop)
         self.loop = loop
@@ -101,7 +104,9 @@ class World:
         self.cast.add_background(kind, node, work)
 
     def note_error(self, error: BaseException) -> None:
-        self.habits.note_error(error)
+        """A timeout that the explorer fired, or a lock that it let lapse, is no defect."""
+        if not (isinstance(error, TimeoutError | LockError) and (self.story.pause or self.story.fault)):
+            self.habits.note_error(error)
 
     # For actors.
 
