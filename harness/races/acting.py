@@ -150,12 +150,13 @@ def noticing(world: World, actor: Actor | None, node: HeldNode | None) -> Iterat
     """Around anything that happens: afterwards, whoever waits for a change knows of it."""
     changes, held_before = world.traffic.changes, list(actor.held) if actor else []
     is_awaited = node and world.habits.remembers and (world.stage.polls or _has_sleepers(world, node))
-    memory = node.memory_print() if node and is_awaited else None
+    memory = node.settled_memory_print("before") if node and is_awaited else None
     yield
+    has_changed = node and is_awaited and node.settled_memory_print("after") != memory
     if world.traffic.changes != changes:
         world.cast.disturb_callers(actor, node.name if node else None)
         _want_polls(world, actor, None)
-    elif node and is_awaited and node.memory_print() != memory:
+    elif node and has_changed:
         world.cast.disturb(actor, node.name)
         _want_polls(world, actor, node.name)
     if actor and node and actor.lap:

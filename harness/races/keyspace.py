@@ -9,7 +9,7 @@ from typing import Any
 from harness.model.layout import as_text
 from harness.races.clock import Clock
 from harness.races.habits import Habits
-from harness.races.lifetimes import NEVER_MS, Lifetimes
+from harness.races.lifetimes import NEVER_MS, Lifetimes, are_past
 from harness.races.picks import Picks
 from harness.races.redis_answers import Answer
 from harness.races.stage import Stage
@@ -49,13 +49,6 @@ class WouldBlock(Exception):
     """A blocking command found nothing."""
 
 
-def empty_page(commands: Sequence[Command]) -> list[Any] | None:
-    """The pages that hold only other keys are many, and no steps."""
-    if len(commands) == 1 and commands[0][0] in _SCANS and (cursor := _cursor(commands[0])) > _LAST_PAGE:
-        return [[b"%d" % (cursor - 1), []]]
-    return None
-
-
 def _cursor(command: Command) -> int:
     return int(command[1 if command[0] == "SCAN" else 2])
 
@@ -81,6 +74,7 @@ class Keyspace:
         self.lifetimes = Lifetimes()
         self.is_live = False  # some connection has a state, so that Redis itself has to see every command
         self._stage, self._habits, self._clock, self._picks = stage, habits, clock, picks
+        self._bystanders: set[bytes] = set()
         self._note(stage.first_answer)
 
     def state(self, may_lapse: bool) -> Hashable:
@@ -95,9 +89,12 @@ class Keyspace:
             sent = [("MULTI",), *sent, ("EXEC",)]  # there it does not block
         self.is_live |= line is not None
         if self.is_live:
-            replies = self._note(await self._stage.answers.ask(self.contents, sent, wire, line, before_freezing))
+            answer = await self._stage.answers.ask(self.contents, sent, wire, line, before_freezing)
         else:
-            replies = self._note(await self._stage.answers.recall(self.contents, sent))
+            answer = await self._stage.answers.recall(self.contents, sent)
+        replies = self._note(answer)
+        if past := are_past(answer.expiries, self._clock):
+            await self.send(wire, [("DEL", *past)], None, read_clock, before_freezing)
         if len(sent) > len(commands):
             replies = replies[-1] if isinstance(replies[-1], list) else replies[1:2]
             if replies[0] is None:
@@ -106,6 +103,15 @@ class Keyspace:
             inner = zip(commands[1:-1], replies[-1], strict=True)
             return [*replies[:-1], [self._answer(command, reply, read_clock) for command, reply in inner]]
         return [self._answer(command, reply, read_clock) for command, reply in zip(commands, replies, strict=True)]
+
+    def about_other_keys(self, commands: Sequence[Command]) -> list[Any] | None:
+        """The answer to a command that concerns none of the scenario's keys. Those are many, and no steps."""
+        command = commands[0] if len(commands) == 1 else ("",)
+        if command[0] in _SCANS and _cursor(command) > _LAST_PAGE:
+            return [[b"%d" % (_cursor(command) - 1), []]]
+        if command[0] in ("DEL", "UNLINK") and self._bystanders and self._bystanders.issuperset(command[1:]):
+            return [len(command) - 1]
+        return None
 
     async def go_live(self) -> None:
         self.is_live = True
@@ -162,7 +168,9 @@ class Keyspace:
                 return self._left_ms(key) if name == "PTTL" else (self._left_ms(key) + 500) // 1000
         if name == "KEYS":
             others = (self._stage.layout.key(product) for product in _BYSTANDERS)
-            return [*(key.encode() for key in others if fnmatchcase(key, as_text(command[1]))), *sorted(reply)]
+            matching = [key.encode() for key in others if fnmatchcase(key, as_text(command[1]))]
+            self._bystanders.update(matching)
+            return [*matching, *sorted(reply)]
         return self._page(command, reply[1]) if name in _SCANS else reply
 
     def _page(self, command: Command, found: list[bytes]) -> list[Any]:

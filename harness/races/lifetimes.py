@@ -74,6 +74,11 @@ class Lifetimes:
         return [key for key, each in self.of.items() if each.ms <= seconds * 1000]
 
 
+def are_past(set_now: dict[bytes, int], clock: Clock) -> list[bytes]:
+    """The keys whose deadline has passed on the schedule's clock, though not on the real one."""
+    return [key for key, asked in set_now.items() if _DEADLINES_FROM_MS < asked <= clock.now_us() // 1000]
+
+
 def asked_expiry_ms(expiry_ms: int, earliest_ms: int, latest_ms: int, commands: Sequence[Command]) -> int:
     """The TTL or deadline that was asked for, from a real expiry that was set at some moment in between.
 

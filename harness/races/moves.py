@@ -1,6 +1,7 @@
 """Taking one of the possible steps, and running a whole read in the midst of a schedule."""
 
 from datetime import timedelta
+from itertools import pairwise
 
 from harness.model.kinds import READ
 from harness.races import acting, choices, nodes
@@ -100,6 +101,14 @@ async def calm_down(world: World) -> bool:
     return True
 
 
+def quiet_spells(world: World) -> list[float]:
+    """In seconds, one after the other: a marker or a window may hide a stale entry until it ends."""
+    longest = world.stage.workload.ttl.total_seconds() * 0.9
+    ends = {each.ms / 1000 for each in world.traffic.keyspace.lifetimes.of.values() if each.ms / 1000 < longest}
+    ends |= {longest} if world.habits.reads_clock else set()
+    return [end - start for start, end in pairwise([0, *sorted(ends)])]
+
+
 async def let_pass(world: World, seconds: float) -> None:
     lifetimes = world.traffic.keyspace.lifetimes
     world.clock.advance_to(world.clock.elapsed_us + round(seconds * 1e6))
@@ -127,7 +136,11 @@ async def _set_going(world: World, choice: Choice) -> bool:
     if choice.action == "wake":
         actor = world.cast.actors[choice.who]
         node, before = world.cast.nodes[actor.node], list(actor.waiting_on())
+        told = len(world.story)
         await acting.wake(world, actor, _timer(before[choice.which]))
+        if any(_is_for_nothing(held) for held in actor.waiting_on() if held not in before):
+            world.story.forget_from(told)
+            return False
     else:
         role = next((role for role in world.scenario.roles if role.name == choice.who), None)
         node, before = await nodes.get(world, world.node_of(role) if role else choice.who), []
@@ -202,6 +215,11 @@ async def _repeat_lap(world: World, actor: Actor, timer: Timer) -> Timer | None:
             return None
         await acting.release(world, actor, call)
     return next((held for held in actor.waiting_on() if isinstance(held, Timer) and held.idle_lap), None)
+
+
+def _is_for_nothing(held: Call | Timer) -> bool:
+    """The lap before this sleep made no call and changed nothing, so it is no step."""
+    return isinstance(held, Timer) and held.is_endless and held.idle_lap is not None and not held.idle_lap.calls
 
 
 def _timer(held: Call | Timer) -> Timer:

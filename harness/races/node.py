@@ -15,7 +15,7 @@ from harness.model.layout import as_text
 from harness.races import heap
 from harness.races.actors import Actor, Call, acting
 from harness.races.imports import Snapshot
-from harness.races.keyspace import blocks_for, empty_page
+from harness.races.keyspace import blocks_for
 from harness.races.stage import Stage
 from harness.races.traffic import Traffic
 from harness.seam.messages import Listener, Message
@@ -60,12 +60,19 @@ class HeldNode(Node):
     def memory_print(self) -> Hashable:
         return self._print(self.memory())
 
+    def settled_memory_print(self, moment: str) -> Hashable:
+        """The same, looked up by all that the node has seen up to this moment of a step."""
+        self.seen.append(moment)
+        return self._numbered("memory", self.memory)
+
     def full_print(self) -> Hashable:
         """With its tasks, and the messages that are on their way."""
-        past, prints = (self.name, *self.seen), self._stage.prints
+        return self._numbered("all", lambda: [*self.memory(), *self.tasks.alive, *self.mail, *self.mail.values()])
+
+    def _numbered(self, kind: str, roots: Callable[[], list[Any]]) -> int:
+        past, prints = (kind, self.name, *self.seen), self._stage.prints
         if past not in prints:
-            found = self._print([*self.memory(), *self.tasks.alive, *self.mail, *self.mail.values()])
-            prints[past] = prints.setdefault((found,), len(prints))
+            prints[past] = prints.setdefault((self._print(roots()),), len(prints))
         return prints[past]
 
     def _print(self, roots: list[Any]) -> Hashable:
@@ -75,7 +82,7 @@ class HeldNode(Node):
             return tuple(self.seen)
 
     async def call_cache(self, commands: Sequence[Command], line: Line | None = None) -> list[Any]:
-        if (replies := self._about_scripts(commands) or empty_page(commands)) is not None:
+        if replies := self._about_scripts(commands) or self._traffic.keyspace.about_other_keys(commands):
             return replies
         actor = self._actor()
 

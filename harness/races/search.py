@@ -15,6 +15,7 @@ from harness.races.habits import CannotExplore, Habits, NewHabit
 from harness.races.picks import Picked
 from harness.races.scenarios import Scenario
 from harness.races.stage import Stage
+from harness.races.steps import REDIS
 from harness.races.world import World
 from harness.servers.addresses import Addresses
 from harness.workload.schema import Workload
@@ -280,14 +281,25 @@ class _Search:
 
     async def _read_everywhere(self) -> tuple[str, str, int] | None:
         """Once all has settled. The name, node and product of a read that is stale, and stays so."""
-        world, count = self._world, 0
+        world, self._final_reads = self._world, 0
         world.traffic.database.catch_up()
         await moves.calm_down(world)
+        for seconds in [0, *moves.quiet_spells(world)]:
+            if seconds:
+                world.story.note(REDIS, f"{seconds:g} s pass")
+                await moves.let_pass(world, seconds)
+                await moves.calm_down(world)
+            if stuck_read := await self._read_on_each_node():
+                return stuck_read
+        return None
+
+    async def _read_on_each_node(self) -> tuple[str, str, int] | None:
+        world = self._world
         for product in self._scenario.products:
             # Even without a memory, the node that filled may differ from others, as by its process id.
             for node in self._living_nodes() or [_NEWCOMER, *world.cast.nodes.keys() & {"reader"}]:
                 for is_second_try in (False, True):  # a stale read may start its own repair
-                    count += 1
+                    count = self._final_reads = self._final_reads + 1
                     name, changes = LATER_READER + (f" {count}" if count > 1 else ""), world.traffic.changes
                     await moves.read_alone(world, name, node, self._user, product)
                     if not self.evidence.culprits(world, only=name):
