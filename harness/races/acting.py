@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from harness.races import steps
 from harness.races.actors import Actor, Call, Lap, Timer
+from harness.races.habits import Blocked
 from harness.races.keyspace import WouldBlock
 from harness.races.node import ARRIVES, BECOMES_VISIBLE, HeldNode
 from harness.races.scenarios import Role
@@ -121,6 +122,8 @@ async def release(world: World, actor: Actor, call: Call, failure: str = "") -> 
         except WouldBlock:
             call.blocked = True
             return
+        except Blocked:
+            raise
         except Exception as error:
             reply = error
             call.answer.set_exception(error)

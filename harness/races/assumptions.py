@@ -10,10 +10,10 @@ from harness.races.scenarios import Role
 from harness.races.story import Story
 from harness.races.world import World
 
-OTHER_TOKENS, MANY_READS, MANY_WRITES = 100, 1100, 110
+OTHER_DRAWS, MANY_READS, MANY_WRITES = 100, 1100, 110
 _NODE, _USER = "another node", 7
 
-NewWorld = Callable[[int], Awaitable[World]]  # with a cold cache, and tokens of this salt
+NewWorld = Callable[[int], Awaitable[World]]  # with a cold cache, and draws of this salt
 
 
 async def nothing_outlives_a_schedule(new_world: NewWorld) -> None:
@@ -23,10 +23,10 @@ async def nothing_outlives_a_schedule(new_world: NewWorld) -> None:
         raise CannotExplore("it keeps values where the nodes share them, such as a file or a standard module")
 
 
-async def random_bytes_decide_nothing(new_world: NewWorld) -> None:
-    """With other tokens the calls are always the same, or never, as when a key holds one."""
+async def unwatched_draws_decide_nothing(new_world: NewWorld) -> None:
+    """With other draws the calls are always the same, or never, as when a key holds a token."""
     seen: Counter[tuple] = Counter()
-    for salt in range(OTHER_TOKENS):
+    for salt in range(1, OTHER_DRAWS + 1):
         world = await new_world(salt)
         for _ in range(moves.MAX_STEPS_ALONE):
             possible = sorted(step for step in choices.steps(world) if step.action != "persist")
@@ -36,15 +36,20 @@ async def random_bytes_decide_nothing(new_world: NewWorld) -> None:
             await moves.read_alone(world, name, _NODE, _USER, 0)
         seen[tuple(call.shape for call in world.story.calls())] += 1
     if len(seen) > 1 and (max(seen.values()) > 1 or len(set(map(len, seen))) > 1):
-        raise CannotExplore("random bytes or a UUID decide what it does")
+        raise CannotExplore("random bytes or a UUID, or a random index among many, decide what it does")
 
 
 async def repetition_changes_nothing(new_world: NewWorld) -> None:
     """A scenario has a few operations, so it misses what a strategy does with a hot key, or every hundredth time."""
     world = await new_world(0)
-    reads = [await _calls_of(world, READ, f"read {count}") for count in range(MANY_READS)]
-    if later := next((count for count in range(3, MANY_READS) if reads[count] != reads[2]), None):
-        raise CannotExplore(f"it counts: read number {later + 1} of a key takes other steps than those before it")
+    for count in range(3):
+        hit = await _calls_of(world, READ, f"read {count}")
+    for count in range(3, MANY_READS):
+        changes = world.traffic.changes
+        if await _calls_of(world, READ, f"read {count}") != hit:
+            raise CannotExplore(f"it counts: read number {count + 1} of a key takes other steps than those before it")
+        if not world.habits.remembers and world.traffic.changes == changes:
+            return  # it keeps no count anywhere
     world, writes = await new_world(0), []
     for count in range(MANY_WRITES):
         await _calls_of(world, READ, f"read {count}")

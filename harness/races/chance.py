@@ -1,6 +1,7 @@
 """Random draws. One that decides something is tried on each side of every number that it is compared with. A token is
 just different from all others."""
 
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -12,6 +13,7 @@ from harness.races.habits import Habits
 from harness.races.picks import Picks
 
 FEW = 8  # up to so many outcomes, all are tried
+_BRANCHES_IN_A_LOOP = 3
 _TOKEN = 2**16  # from so many, it is a token until it is compared
 
 
@@ -19,10 +21,10 @@ class Chance:
     def __init__(self, picks: Picks, habits: Habits, salt: int = 0) -> None:
         self._picks, self._habits, self._salt = picks, habits, salt
         self._draws: Counter[str] = Counter()
-        self._decided: set[Hashable] = set()
+        self._decided: Counter[Hashable] = Counter()
 
     def random_bytes(self, who: str, size: int) -> bytes:
-        self._habits.draws_bytes = True
+        self._habits.draws_unwatched = True
         return self._unique(who, size)
 
     def _unique(self, who: str, size: int) -> bytes:
@@ -33,7 +35,7 @@ class Chance:
         return int.from_bytes(self._unique(who, outcomes.bit_length() // 8 + 8)) % outcomes
 
     def one_of(self, who: str, place: Hashable, outcomes: int) -> int:
-        return self._picks.pick(outcomes) if self._is_first(who, place) else self.token(who, outcomes)
+        return self._picks.pick(outcomes) if self._is_early(who, place) else self.token(who, outcomes)
 
     def fraction(self, who: str, place: Hashable) -> float:
         return _Fraction.of(self._representative(who, place), self, place, 1, 0)
@@ -59,16 +61,17 @@ class Chance:
     def remainder(self, modulus: int) -> int:
         return self._picks.pick(modulus)
 
-    def _is_first(self, who: str, place: Hashable) -> bool:
-        """A loop that draws again and again makes a token, or jitter."""
-        is_first = (who, place) not in self._decided
-        self._decided.add((who, place))
-        return is_first
+    def _is_early(self, who: str, place: Hashable) -> bool:
+        """A loop that draws again and again makes a token, or jitter, unless it compares what it draws."""
+        self._decided[who, place] += 1
+        return self._decided[who, place] <= (_BRANCHES_IN_A_LOOP if self._habits.thresholds.get(place) else 1)
 
     def _representative(self, who: str, place: Hashable) -> float:
         """Near 0, near 1, or between two thresholds; and never twice the same, in case it serves as a token."""
         unique = self.token(who, 2**40) / 2**40
-        if not self._is_first(who, place):
+        is_unwatched = not self._habits.thresholds.get(place)
+        self._habits.draws_unwatched |= is_unwatched
+        if not self._is_early(who, place) or (is_unwatched and self._salt):
             return unique
         spans = list(pairwise([0, *(sorted(self._habits.thresholds.get(place, ())) or [0.5]), 1]))
         chosen = self._picks.pick(len(spans))
@@ -105,6 +108,12 @@ class _Watched:
 
 class _Fraction(_Watched, float):
     plain = float
+
+    def __round__(self, digits: Any = None) -> Any:
+        return (self + 0.5).__int__() if digits is None and self.real >= 0 else round(self.real, digits)
+
+    def __floor__(self) -> int:
+        return self.__int__() if self.real >= 0 else math.floor(self.real)
 
     def __int__(self) -> int:
         chance, place, scale, offset = self._origin

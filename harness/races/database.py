@@ -19,12 +19,19 @@ UNEXPLORED_SQL = re.compile(
     r"pg_(try_)?advisory_lock|pg_current_|txid_|pg_notify|notify\b|listen\b)",
     re.IGNORECASE,
 )
-_ONLY_LOOKS = re.compile(r"\s*SELECT\b(?!.*\b(nextval|setval|advisory|FOR\s+UPDATE|INTO))", re.IGNORECASE | re.DOTALL)
+_PLAIN_SELECT = re.compile(
+    r"\s*SELECT\b(?!.*(\bFOR\s+(UPDATE|SHARE|NO|KEY)\b|\bINTO\b|;\s*\S))", re.IGNORECASE | re.DOTALL
+)
+_HARMLESS = {  # before a bracket; any other function may change something
+    "select", "from", "join", "where", "and", "or", "not", "in", "on", "using", "as", "any", "exists", "count", "min",
+    "max", "sum", "coalesce", "greatest", "least", "array_agg", "unnest", "cast",
+}  # fmt: skip
 
 
 class Database:
     def __init__(self, stage: Stage, habits: Habits, picks: Picks) -> None:
         self.changes: list[tuple[str, str, str]] = []  # the statements that changed it, in order
+        self.may_lock = False  # the strategy's own statements may hold locks
         self.unseen: set[Write] = set()  # in the WAL, and not yet visible
         self._stage, self._habits, self._picks = stage, habits, picks
         self._values = {item: [value] for item, value in stage.first_values.items()}  # all versions, oldest first
@@ -45,11 +52,12 @@ class Database:
         is_own = step not in operations.STEPS
         if is_own and (unexplored := UNEXPLORED_SQL.search(step)):
             self._habits.limits.add(f"it depends on {unexplored[0].rstrip('( ')} in SQL")
-        if _ONLY_LOOKS.match(step):
+        if _PLAIN_SELECT.match(step) and _HARMLESS.issuperset(re.findall(r"(\w+)\s*\(", step.lower())):
             return False
         self.changes.append((actor, step, repr(arguments) if is_own else ""))
         self._stage.wrote_product = True
         self._stage.wrote_tables |= is_own
+        self.may_lock |= is_own
         return True
 
     def committed(self, write: Write) -> None:

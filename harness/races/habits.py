@@ -15,8 +15,20 @@ class CannotExplore(Exception):
     """The search must stop here; the message says why."""
 
 
+class Blocked(CannotExplore):
+    """The step cannot be taken now, and the schedule cannot go on after the attempt."""
+
+
 class NewHabit(Exception):
     """The search must begin again."""
+
+
+def stems_from(error: BaseException, *kinds: type) -> bool:
+    """Also through a group, or an error that was raised from it."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(stems_from(each, *kinds) for each in error.exceptions)
+    is_wrapped = error.__cause__ and not isinstance(error, TimeoutError) and stems_from(error.__cause__, *kinds)
+    return isinstance(error, kinds) or bool(is_wrapped)
 
 
 @dataclass
@@ -26,7 +38,7 @@ class Habits:
     shares_time: bool = False  # what it reads off the clock reaches a server or a node's memory
     reads_ttls: bool = False
     reads_ages: bool = False  # a read looks at the clock, so an entry's age may matter
-    draws_bytes: bool = False  # unlike a number, they cannot tell what they are compared with
+    draws_unwatched: bool = False  # random bytes, or a number that was not seen to be compared with anything
     clock_after: set[str] = field(default_factory=set)  # the calls after whose answer it reads the clock
     thresholds: dict[Hashable, set[float]] = field(default_factory=dict)  # that each random draw is compared with
     first_memory: dict[str, Hashable] = field(default_factory=dict)  # of each node, once it had started
@@ -45,7 +57,7 @@ class Habits:
             self.is_new = True
 
     def note_error(self, error: BaseException) -> None:
-        if not isinstance(error, Injected | asyncio.CancelledError):
+        if not stems_from(error, Injected, asyncio.CancelledError):
             self.limits.add(redact(f"{RAISED} {type(error).__name__}: {error}")[:200])
 
     def check(self) -> None:

@@ -11,7 +11,7 @@ from harness.races.choices import Choice
 from harness.races.database import UNEXPLORED_SQL
 from harness.races.evidence import Evidence
 from harness.races.findings import FOR_A_WHILE, OUT_OF_TIME, STUCK, Finding, Race, Tally
-from harness.races.habits import CannotExplore, Habits, NewHabit
+from harness.races.habits import Blocked, CannotExplore, Habits, NewHabit
 from harness.races.picks import Picked
 from harness.races.scenarios import Scenario
 from harness.races.stage import Stage
@@ -115,9 +115,9 @@ class _Search:
 
     async def _check_assumptions(self) -> None:
         await assumptions.nothing_outlives_a_schedule(self._cold_world)
-        if self._habits.draws_bytes and not self.evidence.has_the_worst:
-            await assumptions.random_bytes_decide_nothing(self._cold_world)
-        if self._habits.remembers and not self.evidence.has_the_worst:
+        if self._habits.draws_unwatched and not self.evidence.has_the_worst:
+            await assumptions.unwatched_draws_decide_nothing(self._cold_world)
+        if not self.evidence.has_the_worst:
             await assumptions.repetition_changes_nothing(self._cold_world)
 
     async def _cold_world(self, salt: int) -> World:
@@ -165,7 +165,12 @@ class _Search:
             picked = untried.pop(0)
             await self._go_to(path)
             self._at, self._world.is_on_new_ground = None, True
-            exists = await self._take(choice, picked)
+            try:
+                exists = await self._take(choice, picked)
+            except Blocked:
+                if choice.action in ("begin", "finish"):
+                    raise
+                exists = False
             untried += self._world.picks.others()
             nodes.check_habits(self._world)
             self._sent.update(self._world.traffic.sent)
@@ -249,13 +254,13 @@ class _Search:
         return None
 
     async def _read_now(self, path: Path, probe: Choice) -> tuple[Race | None, bool]:
-        race, was_alone = None, True
+        race, was_alone, could_read = None, True, False
         async for _ in self._ways(path, probe):
-            was_alone &= self._was_alone
+            was_alone, could_read = was_alone and self._was_alone, True
             if culprits := self.evidence.culprits(self._world, only=LATER_READER):
                 race = self.evidence.race(self._world, FOR_A_WHILE, culprits, self._age_seconds)
                 self.evidence.breach(self._world, race, set(culprits.values()))
-        return race, was_alone
+        return race, was_alone and could_read
 
     async def _keep_if_simpler(self, path: Path, exposure: tuple[Choice, tuple[float, int], str]) -> None:
         probe, effort, fault = exposure

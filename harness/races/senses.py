@@ -70,6 +70,7 @@ def _answers() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
         yield time, name, lambda actor, real, at=None: real(_now_us(actor) / 1e6 if at is None else at)
     yield time, "strftime", lambda actor, real, form, at=None: real(form, at or time.localtime())
 
+    yield time, "sleep", lambda actor, *_: actor.surroundings.cannot_explore("it blocks its node with time.sleep")
     yield threading.Thread, "start", _note_thread
     yield _thread, "start_new_thread", _note_thread
     yield os, "getpid", _process_id

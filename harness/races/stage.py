@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import AsyncIterator, Awaitable, Hashable
 from dataclasses import replace
+from typing import Any
 
 import asyncpg
 
@@ -12,7 +13,7 @@ from harness.feed import Feed
 from harness.model import tables
 from harness.model.layout import Layout, new_run_name
 from harness.races.events import Events
-from harness.races.habits import CannotExplore
+from harness.races.habits import Blocked, CannotExplore
 from harness.races.imports import Snapshot
 from harness.races.redis_answers import Answers
 from harness.races.scenarios import Scenario
@@ -24,6 +25,12 @@ from harness.servers.addresses import Addresses
 from harness.workload.schema import Workload
 
 _SEQUENCES = "SELECT format('%I', sequencename), last_value FROM pg_sequences WHERE schemaname = current_schema()"
+_WAITS_FOR_A_HELD_LOCK = """
+    SELECT EXISTS (
+        SELECT FROM pg_stat_activity waiter
+        JOIN pg_stat_activity holder ON holder.pid = ANY(pg_blocking_pids(waiter.pid))
+        WHERE waiter.application_name = current_setting('application_name') AND holder.state = 'idle in transaction'
+    )"""
 
 
 class _SetUpNode(Node):
@@ -60,7 +67,7 @@ class Stage:
 
     @contextlib.asynccontextmanager
     async def set_up(self) -> AsyncIterator[None]:
-        connection = await postgres.connect(self._addresses.postgres, self.layout.name)
+        connection = self._connection = await postgres.connect(self._addresses.postgres, self.layout.name)
         try:
             await postgres.create_schema(connection, self.layout)
             await self.connections.open()
@@ -84,6 +91,16 @@ class Stage:
             await asyncio.gather(self.connections.close(), *(wire.close() for wire in self.tracked_wires.values()))
             await postgres.remove_run(connection, self.layout.name)
             connection.terminate()
+
+    async def unless_blocked(self, statement: Awaitable[Any]) -> Any:
+        """Whoever holds a lock is held by the explorer, so a statement that waits for one would wait for ever."""
+        task = asyncio.ensure_future(statement)
+        while not (await asyncio.wait([task], timeout=0.005))[0]:
+            if await self._connection.fetchval(_WAITS_FOR_A_HELD_LOCK):
+                task.cancel()
+                await asyncio.wait([task])
+                raise Blocked("a statement waits for a lock in PostgreSQL that is never released")
+        return task.result()
 
     def new_wire(self) -> Wire:
         return Wire(self._addresses.redis, self.layout.name)

@@ -71,7 +71,7 @@ class Traffic:
         self.changes += changed
         if isinstance(reason, Read) and step in operations.STEPS:
             return self.database.answer(step, reason)
-        result = await run(*arguments)
+        result = await (self._stage.unless_blocked(run(*arguments)) if self.database.may_lock else run(*arguments))
         committed = reason if isinstance(reason, Write) and step in COMMITS and reason.has_committed else None
         if committed:
             self.database.committed(committed)

@@ -11,7 +11,7 @@ from harness.races.actors import Actor, Timer, acting
 from harness.races.cast import Cast
 from harness.races.chance import Chance
 from harness.races.clock import Clock
-from harness.races.habits import CannotExplore, Habits
+from harness.races.habits import CannotExplore, Habits, stems_from
 from harness.races.ledger import Ledger
 from harness.races.loop import VirtualLoop
 from harness.races.node import HeldNode
@@ -105,7 +105,7 @@ class World:
 
     def note_error(self, error: BaseException) -> None:
         """A timeout that the explorer fired, or a lock that it let lapse, is no defect."""
-        if not (isinstance(error, TimeoutError | LockError) and (self.story.pause or self.story.fault)):
+        if not (stems_from(error, TimeoutError, LockError) and (self.story.pause or self.story.fault)):
             self.habits.note_error(error)
 
     # For actors.
