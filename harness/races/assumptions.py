@@ -52,16 +52,16 @@ async def repetition_changes_nothing(new_world: NewWorld) -> None:
             return  # it keeps no count anywhere
     world, writes = await new_world(0), []
     for count in range(MANY_WRITES):
-        await _calls_of(world, READ, f"read {count}")
+        await _calls_of(world, READ, f"read {count}", node=_NODE if count % 2 else "reader")
         writes.append(await _calls_of(world, WRITE, f"write {count}", _USER + 1 + count))
         if writes[-1] != writes[0]:
             raise CannotExplore(f"it counts: write number {count + 1} of a key takes other steps than the first")
 
 
-async def _calls_of(world: World, op: int, name: str, user: int = _USER) -> list[str]:
+async def _calls_of(world: World, op: int, name: str, user: int = _USER, node: str = _NODE) -> list[str]:
     world.story = Story()
     world.picks.prescribe(())
-    await moves.run_alone(world, Role(name, op, user), _NODE)
+    await moves.run_alone(world, Role(name, op, user), node)
     calls = [call.name for call in world.story.calls()]
     await moves.calm_down(world)
     world.cast.forget_finished()
