@@ -1,7 +1,6 @@
 """Taking one of the possible steps, and running a whole read in the midst of a schedule."""
 
 from datetime import timedelta
-from itertools import pairwise
 
 from harness.model.kinds import READ
 from harness.races import acting, choices, nodes
@@ -99,14 +98,6 @@ async def calm_down(world: World) -> bool:
         if not await take_first(world, sorted(waiting)):
             return taken > 0
     return True
-
-
-def quiet_spells(world: World) -> list[float]:
-    """In seconds, one after the other: a marker or a window may hide a stale entry until it ends."""
-    longest = world.stage.workload.ttl.total_seconds() * 0.9
-    ends = {each.ms / 1000 for each in world.traffic.keyspace.lifetimes.of.values() if each.ms / 1000 < longest}
-    ends |= {longest} if world.habits.reads_clock else set()
-    return [end - start for start, end in pairwise([0, *sorted(ends)])]
 
 
 async def let_pass(world: World, seconds: float) -> None:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Hashable
 from datetime import timedelta
 
 from harness.catalog.specs import Spec
-from harness.races import assumptions, choices, moves, nodes, senses
+from harness.races import assumptions, choices, later_reads, moves, nodes, senses
 from harness.races.choices import Choice
 from harness.races.database import UNEXPLORED_SQL
 from harness.races.evidence import Evidence
@@ -15,7 +15,6 @@ from harness.races.habits import Blocked, CannotExplore, Habits, NewHabit
 from harness.races.picks import Picked
 from harness.races.scenarios import Scenario
 from harness.races.stage import Stage
-from harness.races.steps import REDIS
 from harness.races.world import World
 from harness.servers.addresses import Addresses
 from harness.workload.schema import Workload
@@ -24,7 +23,6 @@ MAX_REPLAYS = 40_000  # for each scenario
 MAX_REPLAYS_ONCE_STUCK = 3000
 MAX_STEPS = 200
 PATIENCE_SECONDS = 10  # for one replay
-LATER_READER, _LATER_USER, _NEWCOMER = "later reader", 8, "newcomer"
 _ANOTHER_DAY_US = 1_234_567_891_234
 
 Path = tuple[tuple[Choice, Picked], ...]
@@ -185,9 +183,9 @@ class _Search:
             case "begin":
                 await moves.begin(world, self._age, self._elsewhere)
             case "probe":
-                self._was_alone = await moves.read_alone(world, LATER_READER, choice.who, self._user, choice.which)
+                self._was_alone = await later_reads.read(world, choice.who, choice.which)
             case "finish":
-                self._stuck_read = await self._read_everywhere()
+                self._stuck_read = await later_reads.read_everywhere(world, self.evidence)
             case _:
                 return await moves.take(world, choice)
         return True
@@ -216,32 +214,16 @@ class _Search:
         self._patience.reschedule(asyncio.get_running_loop().time() + PATIENCE_SECONDS)
 
     @property
-    def _user(self) -> int:
-        return _LATER_USER if self._scenario.session_of is None else self._scenario.session_of
-
-    @property
     def _age_seconds(self) -> float | None:
         return None if self._age is None else self._age.total_seconds()
-
-    def _probes(self) -> list[Choice]:
-        """Reads that could come now and miss a write. A node in use takes one only if it is shared."""
-        world, scenario = self._world, self._scenario
-        if not all(world.ledger.has_ended(role.name) for role in scenario.roles if role.user == scenario.session_of):
-            return []
-        in_use = {world.cast.actors[name].node for name in world.ledger.under_way()} - scenario.shared_nodes
-        remembering = [name for name in self._living_nodes() if name not in in_use]
-        names = remembering if scenario.has_one_node and remembering else [_NEWCOMER, *remembering]
-        return [Choice("probe", name, item) for item in scenario.products if world.ledger.floor(item) for name in names]
-
-    def _living_nodes(self) -> list[str]:
-        world = self._world
-        return [name for name in world.own_nodes if not world.cast.nodes[name].dead] if self._habits.remembers else []
 
     async def _probe(self, path: Path) -> tuple[Choice, tuple[float, int], str] | None:
         """A read that would be stale if it came now, in the midst of it all; and how simple a race that makes."""
         story = self._world.story
         effort, fault = (story.pause, len(story)), story.fault
-        for probe, view in [(probe, self._world.view(probe.who, probe.which)) for probe in self._probes()]:
+        for probe, view in [
+            (probe, self._world.view(probe.who, probe.which)) for probe in later_reads.probes(self._world)
+        ]:
             view = view, story.outlasted_ttl
             if self._prune and view in self._views:
                 race = self._views[view]
@@ -257,7 +239,7 @@ class _Search:
         race, was_alone, could_read = None, True, False
         async for _ in self._ways(path, probe):
             was_alone, could_read = was_alone and self._was_alone, True
-            if culprits := self.evidence.culprits(self._world, only=LATER_READER):
+            if culprits := self.evidence.culprits(self._world, only=later_reads.LATER_READER):
                 race = self.evidence.race(self._world, FOR_A_WHILE, culprits, self._age_seconds)
                 self.evidence.breach(self._world, race, set(culprits.values()))
         return race, was_alone and could_read
@@ -270,54 +252,14 @@ class _Search:
     async def _finish(self, path: Path) -> Tally:
         tally = Tally()
         async for _ in self._ways(path, Choice("finish")):
-            world = self._world
-            culprits = self.evidence.culprits(world, only=self._stuck_read and self._stuck_read[0])
-            tally = tally.plus(Tally(1, bool(culprits), bool(self._stuck_read)))
+            world, stuck, self._at = self._world, self._stuck_read, None
+            culprits = self.evidence.culprits(world, only=stuck.name if stuck else None)
+            tally = tally.plus(Tally(1, bool(culprits), bool(stuck)))
             if culprits:
-                race = self.evidence.race(
-                    world, STUCK if self._stuck_read else FOR_A_WHILE, culprits, self._age_seconds
-                )
+                race = self.evidence.race(world, STUCK if stuck else FOR_A_WHILE, culprits, self._age_seconds)
                 self.evidence.keep(race)
                 guarantees = set(self.evidence.culprits(world).values())
-                if self._stuck_read and await self._outlives_the_ttl(*self._stuck_read[1:]):
+                if stuck and await later_reads.outlives_the_ttl(world, stuck):
                     guarantees.add("age_within_ttl")
                 self.evidence.breach(world, race, guarantees)
         return tally
-
-    async def _read_everywhere(self) -> tuple[str, str, int] | None:
-        """Once all has settled. The name, node and product of a read that is stale, and stays so."""
-        world, self._final_reads = self._world, 0
-        world.traffic.database.catch_up()
-        await moves.calm_down(world)
-        for seconds in [0, *moves.quiet_spells(world)]:
-            if seconds:
-                world.story.note(REDIS, f"{seconds:g} s pass")
-                await moves.let_pass(world, seconds)
-                await moves.calm_down(world)
-            if stuck_read := await self._read_on_each_node():
-                return stuck_read
-        return None
-
-    async def _read_on_each_node(self) -> tuple[str, str, int] | None:
-        world = self._world
-        for product in self._scenario.products:
-            # Even without a memory, the node that filled may differ from others, as by its process id.
-            for node in self._living_nodes() or [_NEWCOMER, *world.cast.nodes.keys() & {"reader"}]:
-                for is_second_try in (False, True):  # a stale read may start its own repair
-                    count = self._final_reads = self._final_reads + 1
-                    name, changes = LATER_READER + (f" {count}" if count > 1 else ""), world.traffic.changes
-                    await moves.read_alone(world, name, node, self._user, product)
-                    if not self.evidence.culprits(world, only=name):
-                        break
-                    if is_second_try or not (await moves.calm_down(world) or world.traffic.changes != changes):
-                        return name, node, product
-        return None
-
-    async def _outlives_the_ttl(self, node: str, product: int) -> bool:
-        self._at = None
-        self._world.picks.prescribe(())
-        for name in ("a third of the TTL", "two thirds of the TTL", "after the TTL"):  # a read may renew the entry
-            await moves.let_pass(self._world, self._stage.workload.ttl.total_seconds() / 3 + 0.004)
-            await moves.calm_down(self._world)
-            await moves.read_alone(self._world, name, node, _LATER_USER, product)
-        return "after the TTL" in self._world.ledger.accused().never_stale
