@@ -12,12 +12,15 @@ from harness.races.loop import VirtualLoop
 from harness.races.search import explore
 from harness.servers.addresses import Addresses
 
+_LEAST_SHARE = 0.06
+
 
 async def work(jobs: Path, deadline: float, explorers: int) -> None:
     """Explorers share a folder of jobs, and take one by renaming it. Its file's date says when it is due."""
     while waiting := sorted(jobs.glob("*.job")):
         job, rounds = waiting[0], math.ceil(len(waiting) / explorers)
-        seconds = (deadline - time.time()) * 2 / (rounds + 1)  # about twice an even share, since most need less
+        # More than an even share, since most jobs need far less.
+        seconds = (deadline - time.time()) * max(2 / (rounds + 1), _LEAST_SHARE)
         try:
             os.utime(job, (0, time.time() + seconds))
             taken = job.rename(job.with_suffix(f".{os.getpid()}"))
