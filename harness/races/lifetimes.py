@@ -30,17 +30,19 @@ class Lifetime(NamedTuple):
     ms: int
     deadline_us: int  # on the schedule's clock, from its start
     has_rested: bool  # since it was set there has been a moment with no operation under way
+    rests_before: int  # how many such moments came before it was set
     serial: int  # how many TTLs this key has had before
 
 
 class Lifetimes:
     def __init__(self) -> None:
         self.of: dict[bytes, Lifetime] = {}  # in the order in which they were set
+        self._rests = 0
         self._serials: Counter[bytes] = Counter()
 
     def state(self, with_order: bool, with_deadlines: bool) -> Hashable:
         entries = [
-            (key, *(each[:3] if with_order else each[:2] if with_deadlines else each[:1]))
+            (key, *(each[:4] if with_order else each[:2] if with_deadlines else each[:1]))
             for key, each in self.of.items()
         ]
         return tuple(entries) if with_order else frozenset(entries)
@@ -59,16 +61,23 @@ class Lifetimes:
         for key, asked in set_now.items():
             ms = max(1, asked - clock.now_us() // 1000 if asked > _DEADLINES_FROM_MS else asked)
             self._serials[key] += 1
-            self.of[key] = Lifetime(ms, clock.elapsed_us + ms * 1000, has_rested=False, serial=self._serials[key])
+            self.of[key] = Lifetime(ms, clock.elapsed_us + ms * 1000, False, self._rests, self._serials[key])
 
     def rest(self) -> None:
         """Any amount of time may pass now without any operation being slow."""
+        self._rests += 1
         self.of = {key: each._replace(has_rested=True) for key, each in self.of.items()}
 
     def lapsing_with(self, key: bytes) -> list[bytes]:
         """Those that were set no later, and for no longer, cannot outlive it. Any other may."""
         earlier = list(self.of)[: list(self.of).index(key) + 1]
         return [other for other in earlier if self.of[other].ms <= self.of[key].ms]
+
+    def slowness_ms(self, key: bytes) -> int:
+        """How long an operation must have lasted, if this key lapses and those that were set after it do not."""
+        this, later = self.of[key], list(self.of.values())[list(self.of).index(key) :]
+        in_one_go = [this.ms - other.ms for other in later if other.rests_before == this.rests_before]
+        return max(in_one_go) if this.has_rested else this.ms
 
     def within(self, seconds: float) -> list[bytes]:
         return [key for key, each in self.of.items() if each.ms <= seconds * 1000]

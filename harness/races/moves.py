@@ -230,8 +230,8 @@ async def _outwait(world: World) -> bool:
 async def _lapse(world: World, key: bytes) -> None:
     lifetimes = world.traffic.keyspace.lifetimes
     world.story.fault = "a TTL runs out"
-    if not lifetimes.of[key].has_rested or world.scenario.condition == "replica":
-        world.story.outlast(lifetimes.of[key].ms / 1000, TTL)
+    is_lag = world.scenario.condition == "replica"
+    world.story.outlast((lifetimes.of[key].ms if is_lag else lifetimes.slowness_ms(key)) / 1000, TTL)
     if world.observes_time:
         world.clock.advance_to(lifetimes.of[key].deadline_us)
     await acting.lapse(world, lifetimes.lapsing_with(key))

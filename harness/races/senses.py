@@ -4,8 +4,9 @@ What would reach beyond the process is noticed, and ends the search.
 """
 
 import _thread
-import copyreg
+import ctypes
 import datetime
+import gc
 import os
 import random
 import sys
@@ -43,8 +44,7 @@ def replaced() -> Iterator[None]:
     with ExitStack() as stack:
         for holder, name, answer in _answers():
             stack.enter_context(patch.object(holder, name, _for_actors(getattr(holder, name), answer)))
-        stack.enter_context(patch.object(datetime, "datetime", _Datetime))
-        stack.enter_context(patch.dict(copyreg.dispatch_table, {_RealDatetime: _reduce_datetime}))
+        stack.enter_context(_dates_by_the_clock())
         yield
 
 
@@ -119,33 +119,30 @@ def _named_clock_us(actor: Actor, clock: int) -> int:
     return _now_us(actor) if clock == time.CLOCK_REALTIME else monotonic_us(_now_us(actor), actor.node)
 
 
-class _LikeDatetime(type):
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, _RealDatetime)
+@contextmanager
+def _dates_by_the_clock() -> Iterator[None]:
+    """These classes read the time in C, and refuse new attributes. A subclass in their place would not do, since
+    pydantic and pickle know them by identity."""
+    answers: list[tuple[type, str, Callable[..., Any]]] = [
+        (datetime.datetime, "now", _now),
+        (datetime.datetime, "utcnow", lambda kind: kind.now(datetime.UTC).replace(tzinfo=None)),
+        (datetime.date, "today", lambda kind: kind.fromtimestamp(time.time())),
+    ]
+    with ExitStack() as stack:
+        for kind, name, answer in answers:
+            (attributes,) = gc.get_referents(vars(kind))
+            stack.callback(_put, kind, attributes, name, attributes[name])
+            _put(kind, attributes, name, classmethod(answer))
+        yield
 
 
-_RealDatetime = datetime.datetime
+def _now(kind: type[datetime.datetime], tz: datetime.tzinfo | None = None) -> datetime.datetime:
+    return kind.fromtimestamp(time.time(), tz)
 
 
-class _Datetime(_RealDatetime, metaclass=_LikeDatetime):
-    def __new__(cls, *args: Any, **options: Any) -> Any:
-        return _RealDatetime.__new__(_RealDatetime if cls is _Datetime else cls, *args, **options)
-
-    @classmethod
-    def now(cls, tz: datetime.tzinfo | None = None) -> Any:
-        return _RealDatetime.fromtimestamp(time.time(), tz)
-
-    @classmethod
-    def utcnow(cls) -> Any:
-        return cls.now(datetime.UTC).replace(tzinfo=None)
-
-
-def _reduce_datetime(moment: Any) -> tuple[Any, ...]:
-    """pickle looks a class up by its name, and finds the stand-in there."""
-    return _Datetime, moment.__reduce_ex__(4)[1]
-
-
-_Datetime.__name__ = _Datetime.__qualname__ = _Datetime.__module__ = "datetime"
+def _put(kind: type, attributes: dict[str, Any], name: str, value: Any) -> None:
+    attributes[name] = value
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
 
 
 def _fraction(actor: Actor, _real: Any) -> float:
