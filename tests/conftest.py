@@ -3,6 +3,7 @@ from functools import partial
 
 import forced
 import pytest
+import support
 
 from harness.servers.addresses import ignore_client_variables
 from harness.servers.embedded import ServerChoice, Servers
@@ -34,6 +35,16 @@ def addresses(servers):
 @pytest.fixture
 def force(servers, tmp_path):
     return partial(forced.force, servers, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def find(addresses):
+    return partial(support.find_races, addresses)
+
+
+@pytest.fixture
+def edit(tmp_path):
+    return partial(support.edited, tmp_path)
 
 
 @pytest.fixture(scope="class")

@@ -1,5 +1,6 @@
 """Running the real command, as a user would."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -12,7 +13,11 @@ from pathlib import Path
 import pandas as pd
 
 from harness.base.units import nanoseconds
+from harness.catalog import plan, specs
 from harness.model.kinds import OPS
+from harness.races.loop import VirtualLoop
+from harness.races.scenarios import SCENARIOS
+from harness.races.search import explore
 from harness.results.folder import read_facts, read_summary
 from harness.results.summary import Summary
 from harness.workload.arrivals import Arrivals
@@ -29,6 +34,23 @@ ATTEMPTS = 3
 
 def planted(name):
     return str(ROOT / f"tests/planted/{name}.py")
+
+
+def edited(folder, strategy, *edits):
+    """A copy of a strategy's file. Each edit is a text that occurs in it once, and what to put there."""
+    source = specs.find(strategy).read_text()
+    for old, new in edits:
+        assert source.count(old) == 1, old
+        source = source.replace(old, new)
+    path = folder / f"edited_{len(list(folder.glob('edited_*.py')))}.py"
+    path.write_text(source)
+    return path
+
+
+def find_races(addresses, strategy, scenario="read_write", prune=True):
+    (run,) = plan.make([str(strategy)], ["quiet"]).runs
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        return runner.run(explore(run.spec, run.workload, addresses, SCENARIOS[scenario], prune, seconds=120))
 
 
 def stalebench(*arguments, **options):

@@ -1,27 +1,21 @@
 """The explorer finds known races by search, clears correct code, and counts as a person would."""
 
-import asyncio
+import doctest
 import json
 from math import comb
 
 import pytest
 from support import ROOT, planted, stalebench
 
-from harness.catalog import plan, specs
-from harness.races import diagrams
-from harness.races.loop import VirtualLoop
+from harness.catalog import specs
+from harness.races import diagrams, lifetimes, picks
 from harness.races.scenarios import SCENARIOS
-from harness.races.search import explore
 
 
-@pytest.fixture
-def find(addresses):
-    def find(strategy, scenario="read_write", prune=True):
-        (run,) = plan.make([str(strategy)], ["quiet"]).runs
-        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
-            return runner.run(explore(run.spec, run.workload, addresses, SCENARIOS[scenario], prune))
-
-    return find
+@pytest.mark.parametrize("module", [picks, lifetimes], ids=lambda module: module.__name__)
+def test_worked_examples(module):
+    outcome = doctest.testmod(module, verbose=False)
+    assert outcome.attempted > 0 == outcome.failed
 
 
 def story(race):
@@ -102,12 +96,22 @@ def test_pruning_changes_no_count(find, strategy, scenario):
     assert diagrams.as_json(pruned) == diagrams.as_json(full)
 
 
-def test_waiting_never_hangs_it_and_is_never_called_safe(find):
-    for scenario in ("read_write", "node_crash"):
-        finding = find(planted("waits_for_lock"), scenario)
-        assert finding.tally.schedules > 0
-        assert finding.verdict != "safe"
-        assert "waits or retries" in finding.limits[-1]
+@pytest.mark.parametrize("scenario", ["read_write", "two_writers"])
+def test_a_strategy_that_waits_for_a_lock_is_shown_safe(find, scenario):
+    finding = find(planted("waits_for_lock"), scenario)
+    assert (finding.verdict, finding.limits) == ("safe", [])
+    assert finding.cold.schedules > 2  # more than one after the other, so someone has had to wait
+
+
+def test_the_lock_of_a_dead_writer_is_outwaited(find):
+    finding = find(planted("waits_for_lock"), "node_crash")
+    assert (finding.verdict, finding.limits) == ("safe", [])  # the entry that it failed to delete lapses first
+
+
+def test_a_lock_that_is_never_freed_is_not_called_safe(find, edit):
+    finding = find(edit(planted("waits_for_lock"), (", px=3_600_000", "")), "node_crash")
+    assert finding.verdict == "not exhausted"
+    assert any("never" in limit for limit in finding.limits)
 
 
 @pytest.mark.parametrize(
