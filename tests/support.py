@@ -47,10 +47,10 @@ def edited(folder, strategy, *edits):
     return path
 
 
-def find_races(addresses, strategy, scenario="read_write", prune=True):
+def find_races(addresses, strategy, scenario="read_write", prune=True, seconds=120):
     (run,) = plan.make([str(strategy)], ["quiet"]).runs
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
-        return runner.run(explore(run.spec, run.workload, addresses, SCENARIOS[scenario], prune, seconds=120))
+        return runner.run(explore(run.spec, run.workload, addresses, SCENARIOS[scenario], prune, seconds))
 
 
 def stalebench(*arguments, **options):

@@ -61,6 +61,9 @@ class TestTime:
         assert verdict(edit(*on_this_clock)) == SAFE
         assert verdict(edit(*on_this_clock, self.STAMP_LATE)) == STUCK
 
+    def test_a_writer_may_pause_between_the_clock_and_redis(self, verdict):
+        assert verdict(planted("stamps"), "read_two_writers") == STUCK  # the older stamp overwrites the newer
+
     def test_whole_seconds_tie(self, verdict, edit):
         coarse = planted("stamps"), ("self.now()", "int(self.now())")
         assert verdict(edit(*coarse)) == SAFE

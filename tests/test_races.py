@@ -141,11 +141,12 @@ def test_a_row_lock_holds_the_other_writer(find):
 class TestCommand:
     def test_no_shipped_strategy_breaks_its_promise(self, tmp_path):
         # The scenarios with three operations take most of the time; `make races` has them.
-        chosen = [word for name, each in SCENARIOS.items() if len(each.roles) == 2 for word in ("--scenario", name)]
+        names = [name for name, each in SCENARIOS.items() if len(each.roles) == 2]
+        chosen = [word for name in names for word in ("--scenario", name)]
         done = stalebench("races", *chosen, "--json", tmp_path / "races.json")
         assert done.returncode == 0, done.stdout[-2000:]
         rows = [row for row in json.loads((tmp_path / "races.json").read_text()) if row["strategy"] != "cdc_debezium"]
-        assert len(rows) == 6 * (len(specs.shipped()) - 1)
+        assert len(rows) == 9 * (len(specs.shipped()) - 1)
         assert all(row["exhausted"] and row["schedules"] >= row["violations"] for row in rows)
 
     def test_a_broken_promise_is_exit_1(self):
