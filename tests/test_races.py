@@ -2,10 +2,13 @@
 
 import doctest
 import json
+import re
+import subprocess
+import time
 from math import comb
 
 import pytest
-from support import ROOT, planted, stalebench
+from support import ROOT, STALEBENCH, planted, stalebench
 
 from harness.catalog import specs
 from harness.races import diagrams, lifetimes, picks
@@ -138,6 +141,22 @@ def test_a_row_lock_holds_the_other_writer(find):
     assert (finding.verdict, finding.cold.schedules) == ("safe", 2 * 3)  # who locks first, and when the other begins
 
 
+@pytest.mark.parametrize(
+    ("strategy", "scenario", "mark"),
+    [
+        ("never_invalidates", "read_own_write", "STALE"),
+        ("sliding_ttl", "external_write", "STALE"),
+        ("damages", "two_writers", "WRONG"),
+        ("wrong_key", "two_products", "WRONG"),
+        ("cache_in_transaction", "node_crash", "WRONG"),
+    ],
+)
+def test_every_kind_of_failure_has_its_diagram(find, strategy, scenario, mark):
+    finding = find(planted(strategy), scenario)
+    assert finding.broken and finding.verdict != "safe"
+    assert any(f": {mark}" in diagrams.for_terminal(finding, race) for race in finding.races)
+
+
 class TestCommand:
     def test_no_shipped_strategy_breaks_its_promise(self, tmp_path):
         # The scenarios with three operations take most of the time; `make races` has them.
@@ -154,6 +173,54 @@ class TestCommand:
         assert done.returncode == 1
         assert "returns v1: STALE" in done.stdout
         assert "breaks its promise: never stale" in done.stdout
+
+    def test_a_failure_never_stands_beside_safe(self, tmp_path):
+        names = ["never_invalidates", "damages", "wrong_key", "other_names"]
+        chosen = [word for name in names for word in ("-s", planted(name))]
+        chosen += [word for name in ("two_products", "eviction", "external_write") for word in ("--scenario", name)]
+        done = stalebench("races", *chosen)
+        verdicts = re.findall(r"^\[\d+/12] (\w+), (\w+): (.+)", done.stdout + done.stderr, re.MULTILINE)
+        cells = {(strategy, scenario): cell for strategy, scenario, cell in verdicts}
+        failures = re.findall(r"^FAILED: in (\w+), (\w+) breaks", done.stdout, re.MULTILINE)
+        assert (done.returncode, len(cells)) == (1, 12)
+        assert {strategy for _, strategy in failures} == set(names)
+        assert cells["other_names", "two_products"].startswith("safe")
+        for scenario, strategy in failures:
+            assert cells[strategy, scenario].startswith(("stuck", "a while"))
+            assert re.search(
+                rf"^{strategy}, \w+: (stuck|stale for a while).*\n.*\n.* Redis ", done.stdout, re.MULTILINE
+            )
+
+    @pytest.mark.parametrize("for_ever", ["__import__('time').sleep(3600)", "while True: pass"])
+    def test_a_strategy_that_blocks_ends_within_the_bound(self, edit, tmp_path, for_ever):
+        blocking, began = edit("lease", ("await change.commit()", for_ever)), time.monotonic()
+        done = stalebench("races", "-s", blocking, "--max-time", "2s", "--json", tmp_path / "races.json")
+        assert time.monotonic() - began < 25  # with the start of the servers, on a busy machine
+        rows = json.loads((tmp_path / "races.json").read_text())
+        assert {row["verdict"] for row in rows if row["scenario"] != "external_write"} == {"not exhausted"}
+        assert len(rows) == len(SCENARIOS)
+        assert "--max-time ran out" in done.stdout
+        assert done.returncode == 3  # its promise has not been checked
+
+    def test_verdicts_are_printed_as_they_come(self, edit, tmp_path):
+        """The second strategy is held until the first one's verdict has been read."""
+        gate = tmp_path / "gate"
+        held = f"while not __import__('os').path.exists({str(gate)!r}): __import__('time').sleep(0.01)"
+        waiting = edit("lease", ("await change.commit()", f"{held}\n        await change.commit()"))
+        arguments = ["races", "-s", "delete_after", "-s", waiting, "--scenario", "read_write"]
+        with subprocess.Popen([STALEBENCH, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as command:
+            first = next(line for line in command.stdout if line.startswith(b"[1/2] "))
+            gate.touch()
+            rest = command.stdout.read().decode()
+        # Cold, 1 of 10 orders. Warm, the GET comes before the UPDATE, before the DEL, or after it.
+        assert first.decode().strip() == "[1/2] delete_after, read_write: stuck 1/13"
+        assert f"[2/2] {waiting.stem}, read_write: safe" in rest
+
+    @pytest.mark.parametrize("bound", ["0s", "soon"])
+    def test_a_bad_bound_is_refused(self, bound):
+        done = stalebench("races", "--max-time", bound)
+        assert done.returncode == 2
+        assert "--max-time" in done.stderr
 
     def test_a_strategy_that_raises_does_not_pass(self):
         assert stalebench("races", "-s", planted("forgets_commit"), "--scenario", "read_write").returncode == 3
