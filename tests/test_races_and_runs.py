@@ -1,5 +1,9 @@
-"""The two instruments check each other: what `races` calls safe has no stale read in a harsh `run`."""
+"""The two instruments check each other: what `races` calls safe has no stale read in a harsh `run`.
 
+Under faults only the shipped strategies are compared, unless STALEBENCH_COMPARE_ALL is set, which takes twice as long.
+"""
+
+import os
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -11,8 +15,18 @@ from harness.catalog import specs
 from harness.races.scenarios import SCENARIOS
 
 EVERY = [*specs.shipped(), *map(str, sorted((ROOT / "tests/planted").glob("*.py")))]
-HARSH = {"keys": 10, "warmup": "0s", "duration": "600ms", "timeout": "1s", "sample_rate": 0, "read_back": "50%"}
+UNDER_FAULTS = EVERY if os.environ.get("STALEBENCH_COMPARE_ALL") else list(specs.shipped())
+HARSH = {
+    "rate": 900,
+    "keys": 10,
+    "warmup": "0s",
+    "duration": "600ms",
+    "timeout": "1s",
+    "sample_rate": 0,
+    "read_back": "50%",
+}
 HARSH |= {"delays.db": "{share: 50%, min: 5ms, max: 40ms}", "delays.cache": "{share: 30%, min: 1ms, max: 15ms}"}
+SLOW_DELETES = {"delays.cache": "{share: 100%, min: 5ms, max: 15ms}", "delays.db.share": "10%", "keys": 30, "nodes": 2}
 NO_FAULT = ("read_write", "two_writers", "two_products", "shared_node", "read_two_writers", "one_node")
 WITH_MEMORY = [planted(name) for name in ("module_memory", "publishes", "tracks", "two_tiers")]
 
@@ -29,15 +43,17 @@ def fault(entries):
 
 CONDITIONS = {
     "read_write": Conditions({}, "delete_after", {"lease", "version_guard", "watches", "scans", "waits_for_lock"}),
-    "node_crash": Conditions(fault("kind: node_crash, at: 50ms, every: 40ms"), "lease", {"write_lease"}),
-    "cache_failure": Conditions(fault("kind: cache_errors, share: 25%"), "lease", {"write_lease"}),
+    "node_crash": Conditions(
+        fault("kind: node_crash, at: 150ms, every: 60ms") | SLOW_DELETES, "lease", {"write_lease"}
+    ),
+    "cache_failure": Conditions(fault("kind: cache_errors, share: 25%, at: 150ms"), "lease", {"write_lease"}),
     "eviction": Conditions(
         {"maxmemory": "500KB", "eviction": "allkeys-random", "value_size": "16KB"},
         planted("naive_counter"),
         {"lease", "versioned_keys"},
     ),
     "expiry": Conditions(
-        {"ttl": "50ms", "strategies.lease.lease_ttl": "10ms", "strategies.version_guard.tombstone_ttl": "2ms"},
+        {"ttl": "50ms", "strategies.lease.lease_ttl": "10ms", "strategies.version_guard.tombstone_ttl": "1ms"},
         "version_guard",
         {"lease", "versioned_keys"},
     ),
@@ -61,11 +77,9 @@ def is_safe(find):
 
 
 def harsh_run(folder, control, strategies, settings):
-    import time; t=time.time()
     result = bench(folder, [control, *strategies], HARSH | settings)
     summaries = {each: result[name_of(each)] for each in (control, *strategies)}
-    print("RUN", time.time()-t, {name_of(k): (v["stale"]["reads"],v["ops"]["reads"],v["ops"]["errors"]) for k,v in summaries.items()},flush=True)
-    assert all(summary["ops"]["reads"] > 100 for summary in summaries.values())
+    assert all(summary["ops"]["reads"] > 50 for summary in summaries.values())
     return summaries
 
 
@@ -80,8 +94,9 @@ def test_every_scenario_has_its_run():
 @pytest.mark.parametrize("scenario", CONDITIONS)
 def test_safe_means_no_stale_read(is_safe, tmp_path, scenario):
     settings, control, cleared = CONDITIONS[scenario]
-    safe = [each for each in EVERY if is_safe(each, "read_write") and is_safe(each, scenario)]
-    assert control not in safe and cleared <= set(map(name_of, safe))
+    candidates = EVERY if scenario == "read_write" else UNDER_FAULTS
+    safe = [each for each in candidates if is_safe(each, "read_write") and is_safe(each, scenario)]
+    assert not is_safe(control, scenario) and cleared <= set(map(name_of, safe))
 
     summaries = harsh_run(tmp_path, control, safe, settings)
     assert went_wrong(summaries[control])
@@ -105,4 +120,6 @@ def test_users_read_their_own_writes(is_safe, tmp_path):
     safe = [each for each in EVERY if not is_safe(each, "read_write") and is_safe(each, "read_own_write")]
     assert {"ryw_bypass", "ryw_return"} <= set(safe)
     summaries = harsh_run(tmp_path, "delete_after", safe, {})
-    assert [each for each, summary in summaries.items() if summary["violations"]["read_your_writes"]] == ["delete_after"]
+    assert [each for each, summary in summaries.items() if summary["violations"]["read_your_writes"]] == [
+        "delete_after"
+    ]

@@ -1,12 +1,11 @@
-"""Leases, and an outbox that the nodes poll. A row stays until it has been handled."""
+"""An outbox that the nodes poll. A row stays until it has been handled."""
 
 from datetime import timedelta
 
-from strategies.lease import Lease
+from harness import Strategy
 
 
-class Planted(Lease):
-    promises = ()
+class Planted(Strategy):
     poll_interval = timedelta(milliseconds=20)
 
     async def setup(self):

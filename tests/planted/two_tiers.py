@@ -1,23 +1,22 @@
-"""Leases behind a tier in the node's memory, which a write clears last. Right on one node only."""
+"""Redis behind a tier in the node's memory, which a write clears last. Right for one writer on one node."""
 
-from strategies.lease import Lease
+from harness import Strategy
 
 
-class Planted(Lease):
-    promises = ()
-
+class Planted(Strategy):
     def __init__(self):
-        super().__init__()
         self.slots = {}
 
     async def read(self, query):
-        slot = self.slots.setdefault(query.key, [])  # once a write has dropped it, filling it does no harm
-        if not slot:
-            slot.append(await super().read(query))
-            return slot[-1]
-        return slot[0]
+        if slot := self.slots.setdefault(query.key, []):
+            return slot[0]
+        if not (value := await self.cache.get(query.key)):
+            value = await query.load()
+            await self.cache.set(query.key, value, nx=True, px=self.ttl)
+        slot.append(value)  # if a write has dropped the slot, this does no harm
+        return value
 
     async def write(self, change):
-        await change.commit()
-        await self.cache.delete(change.key)
+        value = await change.commit()
+        await self.cache.set(change.key, value, px=self.ttl)
         self.slots.pop(change.key, None)
