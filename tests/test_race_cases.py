@@ -114,14 +114,19 @@ class TestChance:
             "random.randint(1, 100) == 37",
             "random.choice('abc') == 'c'",
             "secrets.randbelow(5) == 3",
-            "uuid.uuid4().int % 5 == 3",
-            "os.urandom(1)[0] < 20",
         ],
     )
     def test_both_sides_of_a_branch_are_taken(self, verdict, edit, sometimes):
         drawing = planted("two_copies"), IMPORTS, ("self.random.random() < 0.1", sometimes)
         assert verdict(edit(*drawing)) == SAFE
         assert verdict(edit(*drawing, (', f"{change.key}:copy"', ""))) == STUCK
+
+    @pytest.mark.parametrize("sometimes", ["uuid.uuid4().int % 5 == 3", "os.urandom(1)[0] < 20"])
+    def test_a_branch_on_random_bytes_is_noticed(self, find, edit, sometimes):
+        drawing = planted("two_copies"), IMPORTS, ("self.random.random() < 0.1", sometimes)
+        finding = find(edit(*drawing, (', f"{change.key}:copy"', "")))
+        assert finding.verdict == NOT_EXHAUSTED
+        assert "random bytes" in finding.limits[0]
 
     @pytest.mark.parametrize("token", ["uuid.uuid4().bytes", "secrets.token_hex().encode()", "os.urandom(16)"])
     def test_a_token_adds_no_schedules(self, find, edit, token):

@@ -26,7 +26,9 @@ HARSH = {
     "read_back": "50%",
 }
 HARSH |= {"delays.db": "{share: 50%, min: 5ms, max: 40ms}", "delays.cache": "{share: 30%, min: 1ms, max: 15ms}"}
-SLOW_DELETES = {"delays.cache": "{share: 100%, min: 5ms, max: 15ms}", "delays.db.share": "10%", "keys": 30, "nodes": 2}
+# A crash does harm only between a commit and its delete, so make that long and give the dying node all the writers.
+SLOW_DELETES = {"delays.cache": "{share: 100%, min: 10ms, max: 30ms}", "delays.db.share": "10%", "nodes": 1}
+SLOW_DELETES |= {"keys": 30, "db_connections": 8, "duration": "1500ms"}
 NO_FAULT = ("read_write", "two_writers", "two_products", "shared_node", "read_two_writers", "one_node")
 WITH_MEMORY = [planted(name) for name in ("module_memory", "publishes", "tracks", "two_tiers")]
 
@@ -44,7 +46,7 @@ def fault(entries):
 CONDITIONS = {
     "read_write": Conditions({}, "delete_after", {"lease", "version_guard", "watches", "scans", "waits_for_lock"}),
     "node_crash": Conditions(
-        fault("kind: node_crash, at: 150ms, every: 60ms") | SLOW_DELETES, "lease", {"write_lease"}
+        fault("kind: node_crash, at: 150ms, every: 110ms") | SLOW_DELETES, "lease", {"write_lease"}
     ),
     "cache_failure": Conditions(fault("kind: cache_errors, share: 25%, at: 150ms"), "lease", {"write_lease"}),
     "eviction": Conditions(
