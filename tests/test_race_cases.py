@@ -158,7 +158,7 @@ class TestMemory:
 
     def test_the_near_tier_must_be_cleared_last(self, verdict, edit):
         far, near = "await self.cache.set(change.key, value, px=self.ttl)", "self.slots.pop(change.key, None)"
-        near_first = edit(planted("two_tiers"), (f"{far}\n        {near}", f"{near}\n        {far}"))
+        near_first = edit(planted("two_tiers"), (f"{far}\n            {near}", f"{near}\n            {far}"))
         assert verdict(planted("two_tiers"), "one_node") == SAFE
         assert verdict(near_first, "one_node") == STUCK
 

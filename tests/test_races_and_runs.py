@@ -17,10 +17,10 @@ from harness.races.scenarios import SCENARIOS
 EVERY = [*specs.shipped(), *map(str, sorted((ROOT / "tests/planted").glob("*.py")))]
 UNDER_FAULTS = EVERY if os.environ.get("STALEBENCH_COMPARE_ALL") else list(specs.shipped())
 HARSH = {
-    "rate": 900,
+    "users": 900,
     "keys": 10,
     "warmup": "0s",
-    "duration": "600ms",
+    "duration": "800ms",
     "timeout": "1s",
     "sample_rate": 0,
     "read_back": "50%",

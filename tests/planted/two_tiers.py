@@ -1,11 +1,14 @@
-"""Redis behind a tier in the node's memory, which a write clears last. Right for one writer on one node."""
+"""Redis behind a tier in the node's memory, which a write clears last. Right on one node only."""
+
+import asyncio
+from collections import defaultdict
 
 from harness import Strategy
 
 
 class Planted(Strategy):
     def __init__(self):
-        self.slots = {}
+        self.slots, self.writing = {}, defaultdict(asyncio.Lock)
 
     async def read(self, query):
         if slot := self.slots.setdefault(query.key, []):
@@ -17,6 +20,7 @@ class Planted(Strategy):
         return value
 
     async def write(self, change):
-        value = await change.commit()
-        await self.cache.set(change.key, value, px=self.ttl)
-        self.slots.pop(change.key, None)
+        async with self.writing[change.key]:
+            value = await change.commit()
+            await self.cache.set(change.key, value, px=self.ttl)
+            self.slots.pop(change.key, None)

@@ -10,7 +10,7 @@ class Planted(Strategy):
     @contextlib.asynccontextmanager
     async def lock(self, key):
         while not await self.cache.set(f"{key}:lock", 1, nx=True, px=3_600_000):
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(0.03)
         yield
         await self.cache.delete(f"{key}:lock")
 
