@@ -181,3 +181,14 @@ def test_datetime_stays_the_class_that_libraries_know(lease_with):
             return await super().read(query)
     """)
     assert finding.verdict == SAFE
+
+
+def test_a_read_that_waits_by_calling_itself_can_be_shown_safe(lease_with):
+    methods = """
+        async def read(self, query):
+            if (await self.cache.get(query.key) or b"").startswith(b"lease"):
+                await asyncio.sleep(0.02)
+                return await self.read(query)
+            return await super().read(query)
+    """
+    assert lease_with(methods, "shared_node").verdict == SAFE

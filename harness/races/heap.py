@@ -5,6 +5,7 @@ Schedules that leave a node with the same fingerprint leave it with the same fut
 
 import asyncio
 import datetime
+import dis
 import gc
 import re
 import threading
@@ -51,6 +52,7 @@ _WITHOUT_STATE = (
     ModuleType, FrameType, TracebackType, Context, ContextVar, Logger, Random, ConnectionPool,
     asyncio.AbstractEventLoop, type(threading.Lock()), type(threading.RLock()),
 )  # fmt: skip
+_PART_OF_AWAIT = ("RESUME", "JUMP_BACKWARD_NO_INTERRUPT", "END_SEND")
 _FRAMES = {CoroutineType: "cr_frame", GeneratorType: "gi_frame", AsyncGeneratorType: "ag_frame"}
 # Of the harness's objects, a strategy can change or observe only these parts.
 _PARTS = {
@@ -113,7 +115,7 @@ def _way_into(kind: Any) -> Callable[[Any], list[Any]] | None:
     if kind in (set, frozenset):
         return lambda thing: sorted(thing, key=lambda each: repr(each) if isinstance(each, _VALUES) else "")
     if kind in _FRAMES:
-        return lambda thing: _frame_parts(thing, getattr(thing, _FRAMES[kind]))
+        return lambda thing: _frame_parts(last := _last_try(thing), getattr(last, _FRAMES[kind]))
     for special, names in _PARTS.items():
         if special in kind.__mro__:
             return partial(_named_parts, names)
@@ -128,6 +130,21 @@ def _nothing(thing: Any) -> list[Any]:
 
 def _named_parts(names: tuple[str, ...], thing: Any) -> list[Any]:
     return [getattr(thing, name, None) for name in names]
+
+
+def _last_try(coroutine: Any) -> Any:
+    """After `return await` of itself, nothing is left of a function's earlier tries."""
+    while type(coroutine) is CoroutineType and getattr(coroutine.cr_await, "cr_code", None) is coroutine.cr_code:
+        if not (coroutine.cr_frame and _returns_next(coroutine.cr_code, coroutine.cr_frame.f_lasti)):
+            break
+        coroutine = coroutine.cr_await
+    return coroutine
+
+
+@lru_cache(maxsize=256)
+def _returns_next(code: CodeType, offset: int) -> bool:
+    rest = (each.opname for each in dis.get_instructions(code) if each.offset > offset)
+    return next(name for name in rest if name not in _PART_OF_AWAIT) == "RETURN_VALUE"
 
 
 def _frame_parts(coroutine: Any, frame: FrameType | None) -> list[Any]:

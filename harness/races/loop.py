@@ -19,7 +19,7 @@ def place_in_code() -> Hashable:
         if is_a_nodes(frame):
             places.append((id(frame.f_code), frame.f_lasti))
         frame = frame.f_back
-    return tuple(places)
+    return tuple(dict.fromkeys(places))  # a function that calls itself to try again is at the same place
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
