@@ -229,6 +229,7 @@ def test_the_wal_tells_of_a_row_before_it_is_visible_and_notify_does_not(verdict
         ("open(__file__ + '.log', 'w').close()", "file"),
         ("with (s := __import__('socket')).socket(s.AF_UNIX) as own: own.connect_ex(__file__ + '.sock')", "connection"),
         ("__import__('sqlite3').connect(':memory:').close()", "SQLite"),
+        ("time.sleep(0.001)", "time.sleep"),
         ("await self.cache.randomkey()", "RANDOMKEY"),
         ("await self.db.fetch('SELECT now()')", "now in SQL"),
     ],

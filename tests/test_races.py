@@ -191,7 +191,7 @@ class TestCommand:
                 rf"^{strategy}, \w+: (stuck|stale for a while).*\n.*\n.* Redis ", done.stdout, re.MULTILINE
             )
 
-    @pytest.mark.parametrize("for_ever", ["__import__('time').sleep(3600)", "while True: pass"])
+    @pytest.mark.parametrize("for_ever", ["__import__('select').select([], [], [])", "while True: pass"])
     def test_a_strategy_that_blocks_ends_within_the_bound(self, edit, tmp_path, for_ever):
         blocking, began = edit("lease", ("await change.commit()", for_ever)), time.monotonic()
         done = stalebench("races", "-s", blocking, "--max-time", "2s", "--json", tmp_path / "races.json")
@@ -205,7 +205,7 @@ class TestCommand:
     def test_verdicts_are_printed_as_they_come(self, edit, tmp_path):
         """The second strategy is held until the first one's verdict has been read."""
         gate = tmp_path / "gate"
-        held = f"while not __import__('os').path.exists({str(gate)!r}): __import__('time').sleep(0.01)"
+        held = f"while not __import__('os').path.exists({str(gate)!r}): __import__('select').select([], [], [], 0.01)"
         waiting = edit("lease", ("await change.commit()", f"{held}\n        await change.commit()"))
         arguments = ["races", "-s", "delete_after", "-s", waiting, "--scenario", "read_write"]
         with subprocess.Popen([STALEBENCH, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as command:
