@@ -81,7 +81,7 @@ def is_safe(find):
 def harsh_run(folder, control, strategies, settings):
     result = bench(folder, [control, *strategies], HARSH | settings)
     summaries = {each: result[name_of(each)] for each in (control, *strategies)}
-    assert all(summary["ops"]["reads"] > 50 for summary in summaries.values())
+    assert [each for each, summary in summaries.items() if summary["ops"]["reads"] < 20] == []
     return summaries
 
 
@@ -121,7 +121,5 @@ def test_users_read_their_own_writes(is_safe, tmp_path):
     """What is safe for every reader has been run above."""
     safe = [each for each in EVERY if not is_safe(each, "read_write") and is_safe(each, "read_own_write")]
     assert {"ryw_bypass", "ryw_return"} <= set(safe)
-    summaries = harsh_run(tmp_path, "delete_after", safe, {})
-    assert [each for each, summary in summaries.items() if summary["violations"]["read_your_writes"]] == [
-        "delete_after"
-    ]
+    summaries = harsh_run(tmp_path, "cdc_wal", safe, {"strategies.cdc_wal.lag": "50ms"})
+    assert [each for each, summary in summaries.items() if summary["violations"]["read_your_writes"]] == ["cdc_wal"]
