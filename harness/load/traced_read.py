@@ -1,5 +1,6 @@
 """A read that works out where it found its value, if it did not load it."""
 
+from asyncio import CancelledError
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ class TracedRead(Read):
     node: LoadNode
 
     async def load(self, *, primary: bool = False) -> bytes:
-        value = await super().load(primary=primary)
+        value = await Read.load(self, primary=primary)
         self.node.recent_loads.append((self.node.now_ns(), value[:HEADER_SIZE]))
         return value
 
@@ -54,7 +55,10 @@ class TracedRead(Read):
 def _replies(answer: Any) -> Sequence[Any]:
     if type(answer) is list:
         return answer
-    return answer.result() if answer.done() and not answer.cancelled() and not answer.exception() else (None,)
+    try:
+        return answer.result()
+    except (Exception, CancelledError):  # it failed, or the read did not wait for it
+        return (None,)
 
 
 def _texts(replies: Sequence[Any]) -> Iterator[bytes]:
