@@ -14,7 +14,7 @@ from harness.seam import operations
 from harness.seam.operations import Read, Write
 
 COMMITS = (operations.COMMIT, operations.UPDATE_AND_COMMIT)
-UNEXPLORED_SQL = re.compile(
+_UNEXPLORED = re.compile(
     r"\b(now\s*\(|current_(timestamp|time|date)|localtime|\w+_timestamp\s*\(|random\s*\(|gen_random|uuidv\d|"
     r"pg_(try_)?advisory_lock|pg_current_|txid_|pg_notify|notify\b|listen\b)",
     re.IGNORECASE,
@@ -50,8 +50,8 @@ class Database:
     def note(self, actor: str, step: str, arguments: Sequence[Any]) -> bool:
         """Whether the statement may have changed something."""
         is_own = step not in operations.STEPS
-        if is_own and (unexplored := UNEXPLORED_SQL.search(step)):
-            self._habits.limits.add(f"it depends on {unexplored[0].rstrip('( ')} in SQL")
+        if is_own:
+            note_unexplored(step, self._habits)
         if _PLAIN_SELECT.match(step) and _HARMLESS.issuperset(re.findall(r"(\w+)\s*\(", step.lower())):
             return False
         self.changes.append((actor, step, repr(arguments) if is_own else ""))
@@ -80,6 +80,11 @@ class Database:
 
     def _visible(self, item: int) -> int:
         return len(self._values[item]) - sum(write.item == item for write in self.unseen)
+
+
+def note_unexplored(sql: str, habits: Habits) -> None:
+    if unexplored := _UNEXPLORED.search(sql):
+        habits.limits.add(f"it depends on {unexplored[0].rstrip('( ')} in SQL")
 
 
 def reads_the_products(sql: str) -> bool:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from harness.catalog.specs import Spec
 from harness.races import assumptions, choices, later_reads, moves, nodes, senses
 from harness.races.choices import Choice
-from harness.races.database import UNEXPLORED_SQL
+from harness.races.database import note_unexplored
 from harness.races.evidence import Evidence
 from harness.races.findings import FOR_A_WHILE, OUT_OF_TIME, STUCK, Finding, Race, Tally
 from harness.races.habits import Blocked, CannotExplore, Habits, NewHabit
@@ -36,8 +36,8 @@ async def explore(
     deadline, search = time.monotonic() + seconds, None
     try:
         async with stage.set_up():
-            for statement in filter(None, map(UNEXPLORED_SQL.search, stage.set_up_statements)):
-                habits.limits.add(f"it depends on {statement[0].rstrip('( ')} in SQL")
+            for statement in stage.set_up_statements:
+                note_unexplored(statement, habits)
             with senses.replaced():
                 while True:
                     search = _Search(stage, scenario, habits, prune, deadline)
@@ -86,9 +86,8 @@ class _Search:
         # Where readers share a node, one of them fills Redis for the other.
         if self._habits.remembers and self._scenario.has_a_lone_reader:
             warm = warm.plus(await self._from(timedelta(), elsewhere=True))
-        if (
-            self._habits.reads_ages or self._habits.reads_ttls
-        ):  # such as a read that renews an entry which is about to lapse
+        # Such as a read that renews an entry which is about to lapse.
+        if self._habits.reads_ages or self._habits.reads_ttls:
             ttl = self._stage.workload.ttl
             for left in sorted({ttl / 2, timedelta(seconds=1), timedelta(milliseconds=10)}, reverse=True):
                 warm = warm.plus(await self._from(ttl - left)) if left < ttl else warm

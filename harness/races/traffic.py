@@ -45,7 +45,7 @@ class Traffic:
         self, actor: str, wire: Wire, commands: Sequence[Command], line: Line | None, read_clock: Callable[[], int]
     ) -> list[Any]:
         self._note_sent(commands)
-        before = self._redis_now()
+        before = self.keyspace.contents
         apart = self._hear_then_mute if self.tracking else None
         try:
             replies = await self.keyspace.send(wire, commands, line, read_clock, apart)
@@ -99,13 +99,10 @@ class Traffic:
         feed = self._stage.feed
         return write.write_id if write and feed and (feed.sees_external_writes or write.kind == WRITE) else None
 
-    def _redis_now(self) -> Hashable:
-        return self.keyspace.contents
-
     async def _after_a_write(self, before: Hashable) -> None:
         await self._hear()
         self.muted = False
-        self.changes += before != self._redis_now()
+        self.changes += before != self.keyspace.contents
         for line, (actor, touched) in self._watches.items():
             if line.watching and not touched:
                 (description,) = await line.exchange([("CLIENT", "INFO")])
