@@ -191,8 +191,11 @@ def test_a_read_that_joins_an_older_load(force):
         await play.read(1)  # by its end, the second has joined the first one's load
         await first.finish()
         await second
+        assert (await play.memory()).cache_bytes == 0  # it is stale though the cache never held it
 
-    (episode,) = force(planted("shared_load"), script, {"nodes": 1}).summary.worst
+    judged = force(planted("shared_load"), script, {"nodes": 1})
+    assert judged.figures.stale.reads == 1
+    (episode,) = judged.summary.worst
     assert episode.cause == "shared_load"
     assert [event.what for event in episode.events] == [
         "loads v1 from the primary",

@@ -6,12 +6,12 @@ from contextlib import closing
 import pandas as pd
 import psycopg2
 import pytest
-from forced import TTL, reading, until, writing
+from forced import TTL, writing
 from support import HEAVY, bench, planted, wait_until
 
 from harness.model.kinds import NONE, READ, WRITE
 from harness.results.records import APPLIED, CACHE, CALL_FIELDS, CAUSES, EVICT, FAILED, READER, UNCLEAR, WRITER
-from harness.seam.operations import COMMIT, ROLLBACK, SELECT_VALUE, UPDATE_AND_COMMIT
+from harness.seam.operations import COMMIT, ROLLBACK, UPDATE_AND_COMMIT
 from harness.verify import causes, staleness
 from harness.verify.history import History
 
@@ -83,19 +83,6 @@ class TestTransactions:
         judged = force(planted("cache_in_transaction"), script, ROLLBACKS)
         assert judged.versions_read == [2, 2]
         assert judged.figures.violations.wrong_value == 1
-
-    def test_a_shared_load_is_stale_though_the_cache_never_held_it(self, force):
-        async def script(play):
-            first = await play.hold(reading(), after=SELECT_VALUE)
-            await play.write()
-            second = play.users.start(reading())
-            await until(lambda: play.users.ready == 3)
-            await play.read(1)  # by its end, the second has joined the first one's load
-            await first.finish()
-            await second
-            assert (await play.memory()).cache_bytes == 0
-
-        assert force(planted("shared_load"), script, {"nodes": 1}).figures.stale.reads == 1
 
     def test_rollbacks_are_results(self, force):
         async def script(play):
