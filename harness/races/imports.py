@@ -13,6 +13,7 @@ from harness.promise import Promise
 from harness.races import heap
 
 _CONSTANT = (NoneType, str, bytes, int, float, timedelta, re.Pattern, Promise, ModuleType, Logger)
+_CLASS_CELLS = ("__class__", "__classdict__")  # the class is watched by itself; Python 3.14's annotations hold its dict
 _TYPE_MODULES = ("typing", "collections.abc", "__future__", "types", "enum")
 
 
@@ -84,7 +85,7 @@ class Snapshot:
             self._watch(function)
             self._sort((function.__defaults__, *(function.__kwdefaults__ or {}).values()))
             cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-            self._changeable += [cell for name, cell in cells if name != "__class__"]
+            self._changeable += [cell for name, cell in cells if name not in _CLASS_CELLS]
 
 
 def _is_same(now: Any, before: dict[str, Any]) -> bool:
