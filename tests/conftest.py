@@ -1,4 +1,5 @@
 import os
+import textwrap
 from functools import partial
 
 import forced
@@ -12,6 +13,16 @@ from harness.servers.processes import Supervisor
 ignore_client_variables()
 for name in ("STALEBENCH_POSTGRES", "STALEBENCH_REDIS"):  # tests never touch a developer's own servers
     os.environ.pop(name, None)
+
+_LEASE_WITH = """\
+import asyncio, datetime, os, random, time
+from pydantic import BaseModel
+from harness import Promise, version_of
+from strategies.lease import Lease
+STARTED = int(time.time())
+class Mine(Lease):
+    promises = (Promise("never_stale"),)
+"""
 
 
 @pytest.fixture(scope="session")
@@ -50,3 +61,14 @@ def edit(tmp_path):
 @pytest.fixture(scope="class")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("shared")
+
+
+@pytest.fixture
+def lease_with(find, tmp_path):
+    """Explores `lease` with these methods."""
+
+    def explore(methods, scenario="read_write"):
+        (tmp_path / "mine.py").write_text(_LEASE_WITH + textwrap.indent(textwrap.dedent(methods), "    "))
+        return find(tmp_path / "mine.py", scenario)
+
+    return explore

@@ -1,30 +1,8 @@
 """Ways of writing a strategy that a search of a few operations on one key would get wrong by itself."""
 
-import textwrap
-
 import pytest
 
 SAFE, STUCK, NOT_EXHAUSTED = "safe", "stuck", "not exhausted"
-HEAD = """\
-import asyncio, datetime, os, random, time
-from pydantic import BaseModel
-from harness import Promise, version_of
-from strategies.lease import Lease
-STARTED = int(time.time())
-class Mine(Lease):
-    promises = (Promise("never_stale"),)
-"""
-
-
-@pytest.fixture
-def lease_with(find, tmp_path):
-    """Explores `lease` with these methods."""
-
-    def explore(methods, scenario="read_write"):
-        (tmp_path / "mine.py").write_text(HEAD + textwrap.indent(textwrap.dedent(methods), "    "))
-        return find(tmp_path / "mine.py", scenario)
-
-    return explore
 
 
 def after_commit(*lines):

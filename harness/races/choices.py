@@ -39,7 +39,7 @@ def steps(world: World) -> list[Choice]:
 
 def _may_start(world: World, role: Role) -> bool:
     begun = world.ledger.operations
-    twin = role.node if role.node and world.habits.remembers and role.op == READ else None
+    twin = role.node if role.node and world.habits.remembers and role.op == READ and not role.after else None
     # Two reads on one node differ only in name, so let the first be the first.
     is_its_turn = (role.after is None or world.ledger.has_ended(role.after)) and (twin is None or twin in begun)
     return is_its_turn and role.name not in begun

@@ -12,7 +12,7 @@ from harness.races.story import QUEUED_JOB, TIME_LIMIT
 LEGEND = """\
 safe N: no stale read in any of N schedules.  a while: stale, but it heals by itself.  stuck: stale until the TTL.
 N/M: N of M schedules end that way.  slow: only if a step outlasts a delay or a TTL.  +: the search was not exhausted.
-"safe" holds for its scenario alone: only these operations, at most one fault, and each call to Redis or PostgreSQL
+"safe" holds for its scenario alone: only these operations, at most one fault, and each command or statement
 atomic. Keys lapse only in `expiry` and `eviction`. In read_own_write only the writer's own reads count."""
 _WIDTH = 120
 _LANE = 15

@@ -82,21 +82,32 @@ class HeldNode(Node):
             return tuple(self.seen)
 
     async def call_cache(self, commands: Sequence[Command], line: Line | None = None) -> list[Any]:
-        if replies := self._about_scripts(commands) or self._traffic.keyspace.about_other_keys(commands):
-            return replies
+        """Without MULTI, Redis may serve other clients between the commands of a pipeline."""
+        is_atomic = any(command[0] == "MULTI" for command in commands)
+        replies, was_a_step = [], False
+        for flight in [commands] if is_atomic else [[command] for command in commands]:
+            if at_once := self._about_scripts(flight) or self._traffic.keyspace.about_other_keys(flight):
+                replies += at_once
+            elif (answer := await self._hold_for_redis(flight, line)) is None:
+                replies.append(None)
+            else:
+                replies, was_a_step = replies + answer, True
+        return await self._arriving(replies) if was_a_step else replies
+
+    async def _hold_for_redis(self, commands: Sequence[Command], line: Line | None) -> list[Any] | None:
+        """None if a blocking command timed out."""
         actor = self._actor()
 
         def run() -> Awaitable[list[Any]]:
             return self._traffic.to_redis(actor.name, self.wire, commands, line, lambda: _read_clock(actor))
 
         if not (seconds := blocks_for(commands[0]) if len(commands) == 1 else None):
-            return await self._arriving(await self._hold(run, commands=commands))
+            return await self._hold(run, commands=commands)
         try:
             async with asyncio.timeout(seconds):
-                replies = await self._hold(run, commands=commands)
+                return await self._hold(run, commands=commands)
         except TimeoutError:
-            return [None]
-        return await self._arriving(replies)
+            return None
 
     async def call_db(self, step: str, run: Job, *args: Any) -> Any:
         actor, reason = self._actor().name, origin.get()
