@@ -64,6 +64,11 @@ COUNT_COMMITS = "SELECT count(*) FROM ledger"
 UNDO_ALL_WRITES = (
     "WITH forgotten AS (DELETE FROM ledger) UPDATE products SET version = 1, write_id = 0 WHERE version > 1"
 )
+COPY_FIRST_PRODUCT = """
+INSERT INTO products (id, category, price, body)
+SELECT copy, category, price, body FROM products, generate_series($1::int, $2 - 1) AS copy WHERE id = 0
+"""
+REMOVE_COPIES = "DELETE FROM products WHERE id >= $1"
 
 
 def filling(layout: Layout) -> Iterator[Statement]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from harness.races.findings import FOR_A_WHILE, NOT_EXHAUSTED, SAFE, STUCK, Finding, Race
-from harness.races.scenarios import SCENARIOS
 from harness.races.steps import POSTGRES, REDIS
 from harness.races.story import QUEUED_JOB, TIME_LIMIT
 
@@ -87,8 +86,7 @@ def title(finding: Finding, race: Race) -> str:
 
 def caption(finding: Finding, race: Race) -> str:
     held = f"has held v1 for {race.age:g} s" if race.age else "is cold" if race.age is None else "holds v1"
-    description = SCENARIOS[finding.scenario].description
-    sentences = [f"{description[0].upper()}{description[1:]}; the cache {held}."]
+    sentences = [f"{race.setting[0].upper()}{race.setting[1:]}; the cache {held}."]
     if race.pause:
         unknown = {QUEUED_JOB: "the queued job's delay", TIME_LIMIT: "a time limit in the code"}
         delay = unknown.get(race.outlasted, f"the {race.outlasted} of {race.pause * 1000:g} ms")

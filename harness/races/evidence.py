@@ -39,7 +39,8 @@ class Evidence:
             else step
             for step in world.story.steps()
         ]
-        return Race(verdict, world.story.fault, age, world.story.pause, world.story.outlasted, steps)
+        story = world.story
+        return Race(verdict, world.scenario.description, story.fault, age, story.pause, story.outlasted, steps)
 
     def is_simplest_so_far(self, fault: str, effort: tuple[float, int]) -> bool:
         """Among the moments at which a newcomer's read would be stale, with this fault."""

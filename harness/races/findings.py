@@ -22,6 +22,7 @@ class Tally(NamedTuple):
 @dataclass
 class Race:
     verdict: str
+    setting: str  # who takes part, in words
     fault: str
     age: float | None  # of the cached entry at the start, in seconds; None if the cache is cold
     pause: float  # in seconds: the least that some operation must last for any race of this kind

@@ -70,13 +70,17 @@ async def read_alone(world: World, name: str, node_name: str, user: int, product
     return await run_alone(world, Role(name, READ, user, product=product), node_name)
 
 
-async def run_alone(world: World, role: Role, node_name: str) -> bool:
-    """A whole operation, with nothing between its steps unless it waits for someone. Then the answer is False."""
-    name, node = role.name, await nodes.get(world, node_name)
+async def start_alone(world: World, role: Role, node_name: str) -> None:
+    node = await nodes.get(world, node_name)
     with acting.noticing(world, None, node):
         acting.start(world, role, node)
         await world.settle()
-    was_alone = True
+
+
+async def run_alone(world: World, role: Role, node_name: str) -> bool:
+    """A whole operation, with nothing between its steps unless it waits for someone. Then the answer is False."""
+    await start_alone(world, role, node_name)
+    name, was_alone = role.name, True
     for _ in range(MAX_STEPS_ALONE):
         if world.ledger.has_ended(name):
             return was_alone

@@ -1,6 +1,6 @@
 """The small situations whose every order is tried."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.model.kinds import EXTERNAL_WRITE, READ, WRITE
 
@@ -50,6 +50,21 @@ class Scenario:
     @property
     def has_a_lone_reader(self) -> bool:
         return not self.shared_nodes and any(role.op == READ for role in self.roles)
+
+    @property
+    def sharing_a_node(self) -> "Scenario | None":
+        """The same with two operations on one node, where no other scenario has that. It matters if nodes remember."""
+        last = self.roles[-1]
+        if last.after:
+            host, words = "reader", "the two reads share a node"
+        elif sum(role.op == WRITE for role in self.roles) == 2:
+            host, words = "writer", "the writers share a node"
+        elif self.time_passes or self.condition in ("cache_errors", "eviction"):
+            host, words = "reader", "reader and writer share a node"
+        else:
+            return None
+        roles = *self.roles[:-1], replace(last, node=host)
+        return replace(self, roles=roles, description=f"{self.description}; {words}")
 
     @property
     def shared_nodes(self) -> set[str]:

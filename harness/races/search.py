@@ -71,7 +71,7 @@ class _Search:
         """False if it has to begin again."""
         try:
             async with asyncio.timeout(PATIENCE_SECONDS) as self._patience:
-                finding.cold, finding.warm = await self._from_each_start()
+                finding.cold, finding.warm = await self._on_each_placement()
                 await self._check_that_time_stays_private()
                 await self._check_assumptions()
         except NewHabit:
@@ -81,10 +81,20 @@ class _Search:
             await self._world.end()
         return True
 
+    async def _on_each_placement(self) -> tuple[Tally, Tally]:
+        """From a cold cache, and from a warm one."""
+        self._placed = self._scenario
+        cold, warm = await self._from_each_start()
+        if self._habits.remembers and not self.evidence.has_the_worst and (shared := self._scenario.sharing_a_node):
+            self._placed = shared
+            more_cold, more_warm = await self._from_each_start()
+            return cold.plus(more_cold), warm.plus(more_warm)
+        return cold, warm
+
     async def _from_each_start(self) -> tuple[Tally, Tally]:
         warm, cold = await self._from(timedelta()), await self._from(None)  # the quicker one first
         # Where readers share a node, one of them fills Redis for the other.
-        if self._habits.remembers and self._scenario.has_a_lone_reader:
+        if self._habits.remembers and self._placed.has_a_lone_reader:
             warm = warm.plus(await self._from(timedelta(), elsewhere=True))
         # Such as a read that renews an entry which is about to lapse.
         if self._habits.reads_ages or self._habits.reads_ttls:
@@ -105,22 +115,29 @@ class _Search:
         """If the servers are told the same on another day, no reading reaches anyone who could compare it."""
         if self._habits.reads_clock and not self._habits.shares_time:
             today, self._shift_us = set(self._sent), _ANOTHER_DAY_US
-            await self._from_each_start()
+            await self._on_each_placement()
             if self._sent != today:
                 self._habits.learn("shares_time")
                 self._habits.check()
 
     async def _check_assumptions(self) -> None:
         await assumptions.nothing_outlives_a_schedule(self._cold_world)
-        if self._habits.draws_unwatched and not self.evidence.has_the_worst:
+        if self.evidence.has_the_worst:
+            return
+        if self._habits.draws_unwatched:
             await assumptions.unwatched_draws_decide_nothing(self._cold_world)
-        if not self.evidence.has_the_worst:
-            await assumptions.repetition_changes_nothing(self._cold_world)
+        await assumptions.repeated_reads_change_nothing(self._cold_world)
+        await assumptions.repeated_writes_change_nothing(self._cold_world)
+        await assumptions.more_digits_change_nothing(self._cold_world)
+        if self._habits.reads_clock:
+            await assumptions.the_time_of_day_decides_nothing(self._cold_world)
+        async with self._stage.with_products(assumptions.MANY_PRODUCTS):
+            await assumptions.all_keys_are_treated_alike(self._cold_world)
 
-    async def _cold_world(self, salt: int) -> World:
+    async def _cold_world(self, salt: int = 0, shift_us: int = 0) -> World:
         self._count_replay()
         await self._world.end()
-        self._world, self._at = World(self._stage, self._scenario, self._habits, salt=salt), None
+        self._world, self._at = World(self._stage, self._scenario, self._habits, shift_us, salt), None
         await moves.begin(self._world, None)
         return self._world
 
@@ -194,7 +211,7 @@ class _Search:
             return
         self._count_replay()
         await self._world.end()
-        self._world = World(self._stage, self._scenario, self._habits, self._shift_us)
+        self._world = World(self._stage, self._placed, self._habits, self._shift_us)
         try:
             is_same = all([await self._take(*step) for step in path])
         except (IndexError, KeyError, AssertionError):

@@ -59,6 +59,7 @@ class Stage:
         self.tracked_wires: dict[str, Wire] = {}  # by node
         self.prints: dict[Hashable, int] = {}  # a number for each fingerprint of a node, and by all that it has seen
         self.in_vain: set[Hashable] = set()  # situations in which waiting on is known to change nothing
+        self.first_values: dict[int, bytes] = {}
         self.feed: Feed | None = None
         self.events: Events | None = None
         self.polls = self.wrote_tables = self.wrote_product = False
@@ -92,6 +93,18 @@ class Stage:
             await postgres.remove_run(connection, self.layout.name)
             connection.terminate()
 
+    @contextlib.asynccontextmanager
+    async def with_products(self, count: int) -> AsyncIterator[None]:
+        """The search has only its scenario's rows, since a strategy that goes through all would take too many steps."""
+        own = self.layout.products
+        await self._connection.execute(tables.COPY_FIRST_PRODUCT, own, count)
+        try:
+            await self._remember_values(count)
+            yield
+        finally:
+            await self._connection.execute(tables.REMOVE_COPIES, own)
+            self.first_values = {item: self.first_values[item] for item in range(own)}
+
     async def unless_blocked(self, statement: Awaitable[Any]) -> Any:
         """Whoever holds a lock is held by the explorer, so a statement that waits for one would wait for ever."""
         task = asyncio.ensure_future(statement)
@@ -112,11 +125,13 @@ class Stage:
             await self.connections.primary.run("execute", self._restore_tables)
         self.wrote_tables = self.wrote_product = False
 
+    async def _remember_values(self, products: int) -> None:
+        for item in range(len(self.first_values), products):
+            row = await self._connection.fetchrow(*tables.load(self.layout, item))
+            self.first_values[item] = tables.loaded(self.layout, item, row)[1]
+
     async def _remember_postgres(self, connection: asyncpg.Connection) -> None:
-        self.first_values = {
-            item: tables.loaded(self.layout, item, await connection.fetchrow(*tables.load(self.layout, item)))[1]
-            for item in range(self.layout.products)
-        }
+        await self._remember_values(self.layout.products)
         statements = []
         for place, table in enumerate(await postgres.strategy_tables(connection, self.layout.name)):
             statements.append(f"DELETE FROM {table}")
