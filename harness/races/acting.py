@@ -81,7 +81,7 @@ async def receive(world: World, node: HeldNode, listener: Listener, is_lost: boo
     with noticing(world, None, node):
         listener.deliver(CacheFault() if is_lost else message)
         world.cast.disturb(None, node.name)
-        await world.settle()
+        world.settle()
 
 
 async def wake(world: World, actor: Actor, timer: Timer) -> None:
@@ -100,7 +100,7 @@ async def wake(world: World, actor: Actor, timer: Timer) -> None:
     actor.last_call = ""
     with noticing(world, actor, node):
         world.loop.fire(timer.handle)
-        await world.settle()
+        world.settle()
 
 
 async def lapse(world: World, keys: list[bytes], words: str = "lets {} expire") -> None:
@@ -133,7 +133,7 @@ async def release(world: World, actor: Actor, call: Call, failure: str = "") -> 
         node.seen.append((actor.name, which, repr(reply)))
         if failure == LOSE:
             world.story.note(steps.REDIS, "ran it, but the reply is lost")
-        await world.settle()
+        world.settle()
 
 
 def _note_call(world: World, actor: Actor, call: Call, reply: object) -> None:

@@ -2,19 +2,20 @@
 
 import json
 import re
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 from harness.model.layout import as_text
+from harness.races.clients import Caller, Clients
 from harness.races.clock import Clock
 from harness.races.habits import Habits
 from harness.races.lifetimes import NEVER_MS, Lifetimes, are_past
 from harness.races.picks import Picks
-from harness.races.redis_answers import Answer
+from harness.races.real_redis import Answer
 from harness.races.stage import Stage
 from harness.seam.commands import BLOCKING, SCRIPTS, keys_of
-from harness.seam.wire import Command, Line, Wire
+from harness.seam.wire import Command
 
 _SCANS = ("SCAN", "HSCAN", "SSCAN", "ZSCAN")
 _OTHER_KEYS, _MOST_PAGES, _LAST_PAGE = 20_000, 110, 100  # the last is a cursor; higher ones count down to it
@@ -71,30 +72,22 @@ def blocks_for(command: Command) -> float | None:
 
 class Keyspace:
     def __init__(self, stage: Stage, habits: Habits, clock: Clock, picks: Picks) -> None:
-        self.lifetimes = Lifetimes()
-        self.is_live = False  # some connection has a state, so that Redis itself has to see every command
+        self.lifetimes, self.clients = Lifetimes(), Clients(stage.answers)
         self._stage, self._habits, self._clock, self._picks = stage, habits, clock, picks
         self._bystanders: set[bytes] = set()
-        self._note(stage.first_answer)
+        self._note(stage.answers.first_answer)
 
     def state(self, may_lapse: bool) -> Hashable:
         return self.contents, self.lifetimes.state(may_lapse, self._habits.reads_ttls)
 
-    async def send(
-        self, wire: Wire, commands: Sequence[Command], line: Line | None,
-        read_clock: Callable[[], int], before_freezing: Callable[[], Awaitable[None]] | None,
-    ) -> list[Any]:  # fmt: skip
+    async def send(self, caller: Caller, commands: Sequence[Command], read_clock: Callable[[], int]) -> list[Any]:
         sent = [self._rewritten(command, read_clock) for command in commands]
         if len(sent) == 1 and blocks_for(sent[0]) is not None:
             sent = [("MULTI",), *sent, ("EXEC",)]  # there it does not block
-        self.is_live |= line is not None
-        if self.is_live:
-            answer = await self._stage.answers.ask(self.contents, sent, wire, line, before_freezing)
-        else:
-            answer = await self._stage.answers.recall(self.contents, sent)
+        answer = await self.clients.send(caller, sent)
         replies = self._note(answer)
         if past := are_past(answer.expiries, self._clock):
-            await self.send(wire, [("DEL", *past)], None, read_clock, before_freezing)
+            await self.send(caller._replace(line=None), [("DEL", *past)], read_clock)
         if len(sent) > len(commands):
             replies = replies[-1] if isinstance(replies[-1], list) else replies[1:2]
             if replies[0] is None:
@@ -112,10 +105,6 @@ class Keyspace:
         if command[0] in ("DEL", "UNLINK") and self._bystanders and self._bystanders.issuperset(command[1:]):
             return [len(command) - 1]
         return None
-
-    async def go_live(self) -> None:
-        self.is_live = True
-        await self._stage.answers.restore(self.contents)
 
     def _note(self, answer: Answer) -> list[Any]:
         self.contents = answer.contents

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from collections import deque
 from collections.abc import Hashable
 from types import FrameType
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 from harness.catalog.modules import is_a_nodes
 from harness.races.actors import acting
 from harness.races.clock import monotonic_us
+
+_MAX_TURNS = 1000
 
 
 def place_in_code() -> Hashable:
@@ -22,8 +25,22 @@ def place_in_code() -> Hashable:
     return tuple(dict.fromkeys(places))  # a function that calls itself to try again is at the same place
 
 
+class _Ready(deque[asyncio.Handle]):
+    """The loop's present turn has counted its callbacks, and `settle` may have run them since."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._nothing = asyncio.Handle(int, (), loop)
+
+    def popleft(self) -> asyncio.Handle:
+        return super().popleft() if self else self._nothing
+
+
 class VirtualLoop(asyncio.SelectorEventLoop):
     """Makes a step of every timer that strategy code sets, also through `asyncio.sleep` or `asyncio.timeout`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._ready = _Ready(self)
 
     def time(self) -> float:
         if (actor := acting.get()) is None:
@@ -47,10 +64,22 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def fire(self, handle: asyncio.TimerHandle) -> None:
         handle._run()
 
-    async def settle(self) -> bool:
-        """Let all code run until it waits. False if some never does."""
-        for _ in range(1000):
-            if not self._ready:  # type: ignore[attr-defined]
-                return True
-            await asyncio.sleep(0)
-        return False
+    def settle(self) -> bool:
+        """Let all code run until it waits. False if some never does.
+
+        It runs from within the explorer's task. A turn of the loop would poll the sockets, and pass through every
+        level of the search, which costs more than the code itself."""
+        if not (ready := self._ready):
+            return True
+        explorer: Any = asyncio.current_task()
+        asyncio.tasks._leave_task(self, explorer)
+        try:
+            for _ in range(_MAX_TURNS):
+                for _ in range(len(ready)):
+                    if not (handle := deque.popleft(ready)).cancelled():
+                        handle._run()
+                if not ready:
+                    return True
+            return False
+        finally:
+            asyncio.tasks._enter_task(self, explorer)

@@ -31,7 +31,7 @@ async def begin(world: World, age: timedelta | None, elsewhere: bool = False) ->
     await calm_down(world)
     if elsewhere:
         world.cast.kill(world.cast.nodes[_ANOTHER_NODE])  # so that its messages add no steps
-        await world.loop.settle()
+        world.loop.settle()
     if age:
         await let_pass(world, age.total_seconds())
     world.ledger.operations.clear()
@@ -74,7 +74,7 @@ async def start_alone(world: World, role: Role, node_name: str) -> None:
     node = await nodes.get(world, node_name)
     with acting.noticing(world, None, node):
         acting.start(world, role, node)
-        await world.settle()
+        world.settle()
 
 
 async def run_alone(world: World, role: Role, node_name: str) -> bool:
@@ -147,7 +147,7 @@ async def _set_going(world: World, choice: Choice) -> bool:
                 actor = acting.start(world, role, node)
             else:
                 actor = acting.deliver(world, node) if choice.action == "deliver" else acting.poll(world, node)
-            await world.settle()
+            world.settle()
     if world.is_on_new_ground and not world.habits.remembers:
         nodes.check_habits(world)  # it may remember something only while its first call is under way
     new = [held for held in actor.waiting_on() if held not in before]
@@ -256,5 +256,5 @@ async def _crash(world: World, name: str) -> None:
     world.polls.wanted.pop(name, None)
     with acting.noticing(world, None, None):
         world.cast.kill(world.cast.nodes[name])
-        await world.loop.settle()
+        world.loop.settle()
     world.cast.nodes[name].seen.append("dies")

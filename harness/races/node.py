@@ -14,6 +14,7 @@ from redis.exceptions import NoScriptError
 from harness.model.layout import as_text
 from harness.races import heap
 from harness.races.actors import Actor, Call, acting
+from harness.races.clients import Caller
 from harness.races.imports import Snapshot
 from harness.races.keyspace import blocks_for
 from harness.races.stage import Stage
@@ -47,6 +48,7 @@ class HeldNode(Node):
         self.seen: list[Any] = []  # all that its code has observed, which fixes what is in its memory
         self.mail: dict[Listener, deque[Message]] = {}  # on its way
         self.tracked: set[str] = set()  # keys that Redis would tell it about
+        self._tracker = ""
         self._stage, self._imported, self._director, self._traffic = stage, imported, director, director.traffic
         super().__init__(stage.spec, stage.workload, stage.layout, stage.connections, name, imported.modules)
 
@@ -99,7 +101,7 @@ class HeldNode(Node):
         actor = self._actor()
 
         def run() -> Awaitable[list[Any]]:
-            return self._traffic.to_redis(actor.name, self.wire, commands, line, lambda: _read_clock(actor))
+            return self._traffic.to_redis(Caller(actor.name, self._tracker, line), commands, lambda: _read_clock(actor))
 
         if not (seconds := blocks_for(commands[0]) if len(commands) == 1 else None):
             return await self._hold(run, commands=commands)
@@ -120,26 +122,18 @@ class HeldNode(Node):
         return await self._arriving(result)
 
     async def call_aside(self, name: str, run: Callable[[], Awaitable[Any]]) -> Any:
-        async def live() -> Any:
-            await self._traffic.keyspace.go_live()
-            return await run()
-
-        return await self._hold(live, commands=[(name,)])
+        return await self._hold(run, commands=[(name,)])
 
     def new_subscriber(self) -> Subscriber:
-        spare = self._stage.spare_subscribers
-        self._traffic.subscribers.append(spare.pop() if spare else super().new_subscriber())
-        return self._traffic.subscribers[-1]
+        return self._traffic.keyspace.clients.new_subscriber()
 
     async def send_tracking(self, command: Command) -> Any:
         """Redis tracks by connection, so from here on the node needs one of its own."""
-        if self.name not in self._stage.tracked_wires:
-            self._stage.tracked_wires[self.name] = self._stage.new_wire()
-        self.wire, self._traffic.tracking = self._stage.tracked_wires[self.name], True
-        return await super().send_tracking(command)
+        self._tracker = self.name
+        return (await self._traffic.keyspace.clients.send(Caller(tracker=self.name), [command])).replies[0]
 
     def message_arrived(self, listener: Listener, message: Message) -> None:
-        if not (self.dead or self._traffic.muted):
+        if not self.dead:
             self.mail.setdefault(listener, deque()).append(message)
             self.seen.append(repr(message))
             if self.messages.tracks and isinstance(message[-1], list):

@@ -76,7 +76,7 @@ def check_habits(world: World) -> None:
 
 async def _start(world: World, node: HeldNode, starter: Actor) -> None:
     told = len(world.story)
-    await world.settle()
+    world.settle()
     for _ in range(_MAX_STEPS_TO_START):
         assert starter.task
         if starter.task.done():

@@ -78,7 +78,7 @@ class _Search:
             finding.cold = finding.warm = Tally()
             return False
         finally:
-            await self._world.end()
+            self._world.end()
         return True
 
     async def _on_each_placement(self) -> tuple[Tally, Tally]:
@@ -136,7 +136,7 @@ class _Search:
 
     async def _cold_world(self, salt: int = 0, shift_us: int = 0) -> World:
         self._count_replay()
-        await self._world.end()
+        self._world.end()
         self._world, self._at = World(self._stage, self._scenario, self._habits, shift_us, salt), None
         await moves.begin(self._world, None)
         return self._world
@@ -210,7 +210,7 @@ class _Search:
         if self._at == path:
             return
         self._count_replay()
-        await self._world.end()
+        self._world.end()
         self._world = World(self._stage, self._placed, self._habits, self._shift_us)
         try:
             is_same = all([await self._take(*step) for step in path])

@@ -15,10 +15,10 @@ from harness.model.layout import Layout, new_run_name
 from harness.races.events import Events
 from harness.races.habits import Blocked, CannotExplore
 from harness.races.imports import Snapshot
+from harness.races.real_redis import RealRedis
 from harness.races.redis_answers import Answers
 from harness.races.scenarios import Scenario
 from harness.seam.node import Connections, Job, Node
-from harness.seam.subscriber import Subscriber
 from harness.seam.wire import Wire
 from harness.servers import postgres
 from harness.servers.addresses import Addresses
@@ -52,11 +52,10 @@ class Stage:
         replica = addresses.postgres if scenario.condition == "replica" else ""
         self.connections = Connections(replace(addresses, replica=replica), self.layout.name, 6)
         self.wire = self.connections.wire
-        self.answers = Answers(self.wire)
+        self._redis = RealRedis(self.wire, lambda: Wire(addresses.redis, self.layout.name))
+        self.answers = Answers(self._redis)
         self.imported: dict[str, Snapshot] = {}  # by node, for as long as they remember nothing
         self.scripts: dict[str, str] = {}  # by digest
-        self.spare_subscribers: list[Subscriber] = []
-        self.tracked_wires: dict[str, Wire] = {}  # by node
         self.prints: dict[Hashable, int] = {}  # a number for each fingerprint of a node, and by all that it has seen
         self.in_vain: set[Hashable] = set()  # situations in which waiting on is known to change nothing
         self.first_values: dict[int, bytes] = {}
@@ -83,13 +82,13 @@ class Stage:
             if self.feed:
                 self.events = Events(self.feed, self._addresses.postgres, self.layout)
                 await self.events.start(connection)
-            self.first_answer = await self.answers.start()
+            await self.answers.start()
             await self._remember_postgres(connection)
             yield
         finally:
             if self.events:
                 await self.events.stop()
-            await asyncio.gather(self.connections.close(), *(wire.close() for wire in self.tracked_wires.values()))
+            await asyncio.gather(self.connections.close(), self._redis.close())
             await postgres.remove_run(connection, self.layout.name)
             connection.terminate()
 
@@ -114,9 +113,6 @@ class Stage:
                 await asyncio.wait([task])
                 raise Blocked("a statement waits for a lock in PostgreSQL that is never released")
         return task.result()
-
-    def new_wire(self) -> Wire:
-        return Wire(self._addresses.redis, self.layout.name)
 
     async def reset(self) -> None:
         if self.wrote_product:

@@ -6,6 +6,7 @@ from typing import Any
 
 from harness.feed import Event
 from harness.model.kinds import WRITE
+from harness.races.clients import Caller
 from harness.races.clock import EPOCH_US, Clock
 from harness.races.database import COMMITS, Database, reads_the_products
 from harness.races.habits import Habits
@@ -13,14 +14,11 @@ from harness.races.keyspace import Keyspace
 from harness.races.picks import Picks
 from harness.races.stage import Stage
 from harness.seam import operations
-from harness.seam.commands import CHANGE_NOTHING
 from harness.seam.node import Job
 from harness.seam.operations import Read, Write
 from harness.seam.origin import Origin
-from harness.seam.subscriber import Subscriber
-from harness.seam.wire import Command, Line, Wire
+from harness.seam.wire import Command
 
-_TOUCHED = re.compile(rb"flags=\S*d")  # in CLIENT INFO: a watched key has changed
 _A_READING = re.compile(f"{EPOCH_US // 10**9}|{EPOCH_US // 10**9 - 1}")
 
 
@@ -28,38 +26,25 @@ class Traffic:
     def __init__(self, stage: Stage, habits: Habits, clock: Clock, picks: Picks) -> None:
         self.keyspace, self.database = Keyspace(stage, habits, clock, picks), Database(stage, habits, picks)
         self.events: list[Event] = []  # that wait to be delivered
-        self.subscribers: list[Subscriber] = []
-        self.tracking = self.muted = False
         self.changes = 0  # it rises whenever a server's answer to anyone may have changed
         self.queries = 0
         self.sent: list[str] = []  # all that the strategy has told the servers, if it reads the clock
         self._stage, self._habits = stage, habits
-        self._watches: dict[Line, tuple[str, bool]] = {}  # whose it is, and whether its keys have been touched
 
     def state(self, may_lapse: bool) -> Hashable:
-        watches = sorted(watch for line, watch in self._watches.items() if line.watching)
         events = tuple(event.write_id for event in self.events)
-        return self.keyspace.state(may_lapse), self.database.state(), events, tuple(watches)
+        return self.keyspace.state(may_lapse), self.database.state(), events, self.keyspace.clients.state()
 
-    async def to_redis(
-        self, actor: str, wire: Wire, commands: Sequence[Command], line: Line | None, read_clock: Callable[[], int]
-    ) -> list[Any]:
+    async def to_redis(self, caller: Caller, commands: Sequence[Command], read_clock: Callable[[], int]) -> list[Any]:
         self._note_sent(commands)
         before = self.keyspace.contents
-        apart = self._hear_then_mute if self.tracking else None
         try:
-            replies = await self.keyspace.send(wire, commands, line, read_clock, apart)
-            if line and line.watching:
-                self._watches.setdefault(line, (actor, False))
-            elif line:
-                self._watches.pop(line, None)
+            return await self.keyspace.send(caller, commands, read_clock)
         finally:
-            if any(command[0] not in CHANGE_NOTHING for command in commands):
-                await self._after_a_write(before)
-        return replies
+            self.changes += before != self.keyspace.contents
 
     async def remove(self, keys: Sequence[bytes]) -> None:
-        await self.to_redis("", self._stage.wire, [("DEL", *keys)], None, int)
+        await self.to_redis(Caller(), [("DEL", *keys)], int)
 
     async def to_postgres(self, actor: str, step: str, run: Job, arguments: Sequence[Any], reason: Origin) -> Any:
         values = [each for each in arguments if not callable(each)]
@@ -84,38 +69,9 @@ class Traffic:
         self.database.unseen.discard(write)
         self.changes += 1
 
-    async def end(self) -> None:
-        for line in self._watches:
-            line.release()
-        for subscriber in self.subscribers:
-            subscriber.on_reply = lambda _: None
-            await subscriber.send(("UNSUBSCRIBE",), ("PUNSUBSCRIBE",), ("SUNSUBSCRIBE",))
-        self._stage.spare_subscribers += self.subscribers
-        for wire in self._stage.tracked_wires.values() if self.tracking else ():
-            await wire.send([("CLIENT", "TRACKING", "OFF")])
-            self._stage.answers.forget_connections()
-
     def _expected(self, write: Write | None) -> int | None:
         feed = self._stage.feed
         return write.write_id if write and feed and (feed.sees_external_writes or write.kind == WRITE) else None
-
-    async def _after_a_write(self, before: Hashable) -> None:
-        await self._hear()
-        self.muted = False
-        self.changes += before != self.keyspace.contents
-        for line, (actor, touched) in self._watches.items():
-            if line.watching and not touched:
-                (description,) = await line.exchange([("CLIENT", "INFO")])
-                self._watches[line] = actor, bool(_TOUCHED.search(description))
-
-    async def _hear(self) -> None:
-        for subscriber in self.subscribers:
-            await subscriber.send()
-
-    async def _hear_then_mute(self) -> None:
-        """Putting an expiry off makes Redis send an invalidation that no real strategy would get."""
-        await self._hear()
-        self.muted = True
 
     def _note_sent(self, words: Sequence[Any]) -> None:
         if self._habits.reads_clock and not self._habits.shares_time:

@@ -76,18 +76,17 @@ class World:
         is_shared = node.name in self.scenario.shared_nodes or len(node.tasks.alive) > 1 or self.stage.polls
         return self.habits.remembers and is_shared
 
-    async def settle(self) -> None:
-        if not await self.loop.settle():
+    def settle(self) -> None:
+        if not self.loop.settle():
             raise CannotExplore("its code never waits")
         if any(node.left_seam for node in self.cast.nodes.values()):
             raise CannotExplore("the strategy does I/O that the seam cannot see")
         self.habits.check()
 
-    async def end(self) -> None:
+    def end(self) -> None:
         for node in self.cast.nodes.values():
             self.cast.kill(node)
-        await self.loop.settle()
-        await self.traffic.end()
+        self.loop.settle()
 
     # For nodes.
 

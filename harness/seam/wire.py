@@ -42,9 +42,12 @@ class Line:
         self._pool, self._spare = pool, spare
         self._connection: Any = None
 
-    async def exchange(self, commands: Sequence[Command]) -> list[Any]:
+    def note(self, commands: Sequence[Command]) -> None:
         for name in (command[0] for command in commands if command[0] in ("WATCH", "EXEC", "UNWATCH")):
             self.watching = name == "WATCH"
+
+    async def exchange(self, commands: Sequence[Command]) -> list[Any]:
+        self.note(commands)
         if self._connection:
             return await _exchange(self._connection, commands)
         self._connection = self._spare.pop() if self._spare else await self._pool.get_connection()
