@@ -21,7 +21,10 @@ class Chance:
     def __init__(self, picks: Picks, habits: Habits, salt: int = 0) -> None:
         self._picks, self._habits, self._salt = picks, habits, salt
         self._draws: Counter[str] = Counter()
-        self._decided: Counter[Hashable] = Counter()
+        self._decided: Counter[tuple[str, Hashable]] = Counter()
+
+    def details(self, who: str) -> Hashable:
+        return self._draws[who], frozenset(each for each in self._decided.items() if each[0][0] == who)
 
     def random_bytes(self, who: str, size: int) -> bytes:
         self._habits.draws_unwatched = True
@@ -57,6 +60,9 @@ class Chance:
             self._habits.add(known, round(threshold, 12))
         else:
             self._habits.limits.add("it compares a random number with too many others")
+
+    def is_at_its_seed(self) -> bool:
+        return bool(self._picks.pick(2))
 
     def remainder(self, modulus: int) -> int:
         return self._picks.pick(modulus)

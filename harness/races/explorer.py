@@ -1,6 +1,7 @@
 """A process that explores, apart from the command, since a strategy may block for ever."""
 
 import asyncio
+import gc
 import math
 import os
 import pickle
@@ -33,6 +34,8 @@ async def work(jobs: Path, deadline: float, explorers: int) -> None:
 
 
 if __name__ == "__main__":
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)  # most of a replay's objects are gone by then; all that is remembered stays
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
         runner.run(work(Path(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3])))
         os._exit(0)

@@ -43,13 +43,14 @@ from harness.seam.cache import Batch
 from harness.seam.messages import Listener
 from harness.seam.operations import Operation
 
+address_of = object.__hash__  # unlike `id`, it does not call the audit hooks
 _MAX_OBJECTS = 20_000
 _VALUES = (
     NoneType, str, bytes, int, float, datetime.timedelta, datetime.date, datetime.tzinfo, Decimal, UUID, Enum, range,
     re.Pattern, type, CodeType,
 )  # fmt: skip
 _WITHOUT_STATE = (
-    ModuleType, FrameType, TracebackType, Context, ContextVar, Logger, Random, ConnectionPool,
+    ModuleType, FrameType, TracebackType, Context, Logger, ConnectionPool,
     asyncio.AbstractEventLoop, type(threading.Lock()), type(threading.RLock()),
 )  # fmt: skip
 _PART_OF_AWAIT = ("RESUME", "JUMP_BACKWARD_NO_INTERRUPT", "END_SEND")
@@ -73,6 +74,15 @@ class Opaque(Exception):
 
 def fingerprint(roots: Iterable[Any]) -> Hashable:
     """Objects are numbered as they are met, so it shows which are one and the same, but not where they lie."""
+    return _walk(roots)[0]
+
+
+def objects(roots: Iterable[Any]) -> dict[int, Any]:
+    """All that a fingerprint looks into, by address."""
+    return {address: thing for address, (_, thing) in _walk(roots)[1].items()}
+
+
+def _walk(roots: Iterable[Any]) -> tuple[Hashable, dict[int, tuple[int, Any]]]:
     found: list[Any] = []
     numbers: dict[int, tuple[int, Any]] = {}
     waiting = list(roots)
@@ -82,25 +92,29 @@ def fingerprint(roots: Iterable[Any]) -> Hashable:
         if kind is str or kind is bytes or thing is None:
             found.append(thing)
         elif (parts_of := _way_into(kind)) is None:
-            found.append(_value(thing))
-        elif id(thing) in numbers:
-            found.append((numbers[id(thing)][0],))
+            found.append(_value(kind, thing))
+        elif parts_of is _nothing:
+            found += kind.__name__, 0
+        elif (address := address_of(thing)) in numbers:
+            found.append((numbers[address][0],))
         else:
-            if kind is not tuple and parts_of is not _nothing:
-                numbers[id(thing)] = len(numbers), thing
+            if kind is not tuple:
+                numbers[address] = len(numbers), thing
             parts = parts_of(thing)
             found += kind.__name__, len(parts)
             waiting += parts
             if len(found) > _MAX_OBJECTS:
                 raise Opaque
-    return tuple(found)
+    return tuple(found), numbers
 
 
-def _value(thing: Any) -> Hashable:
+def _value(kind: type, thing: Any) -> Hashable:
     """Each replay may have classes of its own."""
-    if isinstance(thing, int | float | Enum):
-        return repr(thing), type(thing).__name__
-    return id(thing) if isinstance(thing, CodeType) else thing.__qualname__ if isinstance(thing, type) else thing
+    if kind is CodeType:
+        return address_of(thing)
+    if issubclass(kind, (int, float, Enum)):
+        return repr(thing), kind.__name__
+    return thing.__qualname__ if issubclass(kind, type) else thing
 
 
 @lru_cache(maxsize=4096)
@@ -119,6 +133,10 @@ def _way_into(kind: Any) -> Callable[[Any], list[Any]] | None:
     for special, names in _PARTS.items():
         if special in kind.__mro__:
             return partial(_named_parts, names)
+    if issubclass(kind, Random):  # unless it is seeded, the explorer decides its draws
+        return lambda thing: [hash(thing.getstate()[1]), thing.seeded_by] if vars(thing).get("is_seeded") else []
+    if kind is ContextVar:
+        return _default_of
     if issubclass(kind, _WITHOUT_STATE) or kind.__module__.startswith("harness."):
         return _nothing
     return _object_parts
@@ -126,6 +144,11 @@ def _way_into(kind: Any) -> Callable[[Any], list[Any]] | None:
 
 def _nothing(thing: Any) -> list[Any]:
     return []
+
+
+def _default_of(variable: ContextVar[Any]) -> list[Any]:
+    """All tasks share it."""
+    return gc.get_referents(variable)
 
 
 def _named_parts(names: tuple[str, ...], thing: Any) -> list[Any]:
@@ -154,7 +177,7 @@ def _frame_parts(coroutine: Any, frame: FrameType | None) -> list[Any]:
         return [frame.f_lasti, frame.f_locals["self"], coroutine.cr_await]
     if frame.f_code.co_name == "sleep" and not is_a_nodes(frame):  # its timer says how long, and jitter is no change
         return [coroutine.cr_await]
-    names = " ".join(frame.f_locals)
+    names = " ".join(sorted(frame.f_locals))  # their order depends on when they were first asked for
     skipped = frame.f_locals, frame
     held = [each for each in gc.get_referents(coroutine) if each is not skipped[0] and each is not skipped[1]]
     return [frame.f_lasti, names, *held]

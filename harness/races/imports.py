@@ -1,8 +1,9 @@
-"""What a node's modules can remember. If that is nothing, the next replay need not import them again."""
+"""What a node's modules can remember. If that can be undone, the next replay need not import them again."""
 
 import operator
 import re
 from collections.abc import Hashable
+from contextlib import suppress
 from datetime import timedelta
 from logging import Logger
 from types import BuiltinFunctionType, FunctionType, ModuleType, NoneType
@@ -10,7 +11,7 @@ from typing import Any
 
 from harness.catalog.modules import Modules
 from harness.promise import Promise
-from harness.races import heap
+from harness.races import heap, undo
 
 _CONSTANT = (NoneType, str, bytes, int, float, timedelta, re.Pattern, Promise, ModuleType, Logger)
 _CLASS_CELLS = ("__class__", "__classdict__")  # the class is watched by itself; Python 3.14's annotations hold its dict
@@ -20,15 +21,36 @@ _TYPE_MODULES = ("typing", "collections.abc", "__future__", "types", "enum")
 class Snapshot:
     """Every namespace in a node's modules, as it was when they had been imported."""
 
-    def __init__(self, modules: Modules) -> None:
+    def __init__(self, modules: Modules, earlier: "Snapshot | None" = None) -> None:
+        """An object that an `earlier` import has too is not the node's own, and is left alone."""
         self.modules = modules
         self._namespaces: dict[int, tuple[Any, dict[str, Any]]] = {}
         self._changeable: list[Any] = []
         self._watched = 0
         self._watch_new_modules()
         self._as_imported = self._print()
+        self._objects: dict[int, Any] | None = None
+        self._undos: list[undo.Undo] | None = None
+        with suppress(heap.Opaque):
+            self._objects = heap.objects(self._changeable)
+            if earlier and earlier._objects is not None:
+                own = [thing for address, thing in self._objects.items() if address not in earlier._objects]
+                self._undos = [step for thing in own for step in undo.of(thing)]
 
-    def is_as_imported(self) -> bool:
+    def reset(self) -> bool:
+        """False if the modules have to be imported again."""
+        if self._print() == self._as_imported:
+            return True
+        if self._undos is None:
+            return False
+        try:
+            for holder, before in self._namespaces.values():
+                if not _is_same(vars(holder), before):
+                    undo.rebind(holder, before)
+            for step in self._undos:
+                step()
+        except Exception:  # a key's `__hash__` or a metaclass may refuse
+            return False
         return self._print() == self._as_imported
 
     def _print(self) -> Hashable:

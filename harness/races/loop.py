@@ -10,6 +10,7 @@ from typing import Any
 from harness.catalog.modules import is_a_nodes
 from harness.races.actors import acting
 from harness.races.clock import monotonic_us
+from harness.races.heap import address_of
 
 _MAX_TURNS = 1000
 
@@ -20,7 +21,7 @@ def place_in_code() -> Hashable:
     places = []
     while frame:
         if is_a_nodes(frame):
-            places.append((id(frame.f_code), frame.f_lasti))
+            places.append((address_of(frame.f_code), frame.f_lasti))
         frame = frame.f_back
     return tuple(dict.fromkeys(places))  # a function that calls itself to try again is at the same place
 

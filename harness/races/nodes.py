@@ -95,10 +95,10 @@ async def _start(world: World, node: HeldNode, starter: Actor) -> None:
 
 def _modules(world: World, name: str) -> Snapshot:
     imported = world.stage.imported
-    if name not in imported or not imported[name].is_as_imported():
+    if name not in imported or not imported[name].reset():
         context = copy_context()
         context.run(acting.set, Actor(f"{name}'s import", name, _AtImport(world.habits, name)))
         with patch.object(builtins, "hash", partial(senses.hash_on, name)):  # its modules take a copy of these
             modules = context.run(world.stage.spec.import_anew)
-        imported[name] = Snapshot(modules)
+        imported[name] = Snapshot(modules, imported.get(name))
     return imported[name]

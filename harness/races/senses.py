@@ -178,15 +178,19 @@ def _index(actor: Actor, outcomes: int, population: Any) -> int:
 
 
 def _note_seed(actor: Actor, real: Any, generator: random.Random, seed: Any = None, *_: Any, **__: Any) -> Any:
-    vars(generator)["is_seeded"] = seed is not None
+    vars(generator).update(is_seeded=seed is not None, seeded_by=actor.name)
     return NotImplemented
 
 
 def _unless_seeded(answer: Callable[..., Any]) -> Callable[..., Any]:
-    """A generator that the code has seeded is no chance."""
+    """A generator that the code has just seeded is no chance. One that lasts may be at the start of its numbers, the
+    same on each node, or anywhere in them."""
 
     def method(actor: Actor, real: Any, generator: random.Random, *args: Any, **options: Any) -> Any:
-        return NotImplemented if vars(generator).get("is_seeded") else answer(actor, real, *args, **options)
+        notes = vars(generator)
+        if notes.get("is_seeded") and notes["seeded_by"] not in (actor.name, None):
+            notes.update(is_seeded=actor.surroundings.chance.is_at_its_seed(), seeded_by=None)
+        return NotImplemented if notes.get("is_seeded") else answer(actor, real, *args, **options)
 
     return method
 
