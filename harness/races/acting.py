@@ -153,13 +153,16 @@ def noticing(world: World, actor: Actor | None, node: HeldNode | None) -> Iterat
     """Around anything that happens: afterwards, whoever waits for a change knows of it."""
     changes, held_before = world.traffic.changes, list(actor.held) if actor else []
     is_awaited = node and world.habits.remembers and (world.stage.polls or _has_sleepers(world, node))
-    memory = node.settled_memory_print("before") if node and is_awaited else None
+    memory = None
+    if node and is_awaited:
+        memory = node.settled_memory_print("before") if node.last_print is None else node.last_print
     yield
-    has_changed = node and is_awaited and node.settled_memory_print("after") != memory
+    if node:
+        node.last_print = node.settled_memory_print("after") if is_awaited else None
     if world.traffic.changes != changes:
         world.cast.disturb_callers(actor, node.name if node else None)
         _want_polls(world, actor, None)
-    elif node and has_changed:
+    elif node and node.last_print != memory:
         world.cast.disturb(actor, node.name)
         _want_polls(world, actor, node.name)
     if actor and node and actor.lap:
@@ -167,7 +170,10 @@ def noticing(world: World, actor: Actor | None, node: HeldNode | None) -> Iterat
 
 
 def _has_sleepers(world: World, node: HeldNode) -> bool:
-    return any(each.lap or any(isinstance(held, Timer) for held in each.held) for each in world.cast.on(node.name))
+    for actor in world.cast.actors.values():
+        if actor.node == node.name and (actor.lap or (actor.held and Timer in map(type, actor.held))):
+            return True
+    return False
 
 
 def _want_polls(world: World, actor: Actor | None, only_on: str | None) -> None:

@@ -24,7 +24,8 @@ class Call:
 
     @property
     def name(self) -> str:
-        return self.step or " ".join(command[0] for command in self.commands)
+        """A script is sent whole only the first time, which may have been in another schedule."""
+        return self.step or " ".join(command[0] for command in self.commands).replace("EVALSHA", "EVAL")
 
     @property
     def shape(self) -> Hashable:
@@ -88,6 +89,11 @@ class Actor:
     def waiting_on(self) -> list[Call | Timer]:
         self.held = [each for each in self.held if not each.over()]
         return self.held
+
+    def details(self, readings: int) -> Hashable:
+        laps = [self.lap, *(held.idle_lap for held in self.waiting_on() if isinstance(held, Timer))]
+        described = [lap and (lap.place, lap.frames, lap.readings == readings, *lap.calls) for lap in laps]
+        return self.name, self.operation, self.generation, self.busy_laps, self.last_call, *described
 
     def disturb(self, by: "Actor | None") -> None:
         if self.lap:

@@ -14,6 +14,7 @@ class Cast:
     def __init__(self, surroundings: Surroundings) -> None:
         self.nodes: dict[str, HeldNode] = {}
         self.actors: dict[str, Actor] = {}
+        self.news: list[Hashable] = []  # the disturbances that went to all nodes
         self._surroundings = surroundings
 
     def add(self, name: str, node: HeldNode, work: Any, operation: str = "", generation: int = 0) -> Actor:
@@ -44,11 +45,13 @@ class Cast:
 
     def disturb(self, by: Actor | None, node: str | None = None) -> None:
         """Something has changed, for all or on one node, so those who wait for that have reason to look again."""
+        self.news += ["all look again"] if node is None else []
         for actor in self.actors.values() if node is None else self.on(node):
             actor.disturb(by)
 
     def disturb_callers(self, by: Actor | None, node: str | None) -> None:
         """A server has changed. A loop that asks no server would not know, unless it is on the node that did it."""
+        self.news.append("callers look again")
         for actor in self.actors.values():
             is_deaf = all(isinstance(held, Timer) and held.idle_lap and not held.idle_lap.calls for held in actor.held)
             if actor.node == node or actor.lap or not is_deaf:
@@ -63,8 +66,8 @@ class Cast:
                 waiter: asyncio.Future[Any] | asyncio.Handle = held.answer if isinstance(held, Call) else held.handle
                 waiter.cancel()
 
-    def waiting(self, under_way: frozenset[str], with_times: bool) -> Hashable:
-        """What each actor is held at."""
+    def waiting(self, node: str, under_way: frozenset[str], with_times: bool) -> Hashable:
+        """What each of its actors is held at."""
 
         def describe(held: Call | Timer) -> Hashable:
             if isinstance(held, Call):
@@ -73,7 +76,7 @@ class Cast:
             return held.seconds, held.under_way & under_way, held.outlives, idle, with_times and held.due_us
 
         return frozenset(
-            (name, actor.busy_laps, actor.lap and (actor.lap.disturbed, actor.lap.did_work), *map(describe, held))
-            for name, actor in self.actors.items()
+            (actor.name, actor.busy_laps, actor.lap and (actor.lap.disturbed, actor.lap.did_work), *map(describe, held))
+            for actor in self.on(node)
             if (held := actor.waiting_on())
         )

@@ -15,6 +15,7 @@ from harness.workload.schema import MILLISECOND
 MAX_ROUNDS = 3  # of a loop that changes something each time, or of timers that set one another
 CONSUMER = "consumer"
 DAY_MS = 86_400_000
+_GROUPS = {"start": 0, "call": 1, "wake": 1, "persist": 1, "receive": 2, "deliver": 3, "poll": 4}
 
 
 class Choice(NamedTuple):
@@ -27,14 +28,28 @@ class Choice(NamedTuple):
 def steps(world: World) -> list[Choice]:
     """What the strategy and its surroundings can do by themselves. Some may turn out not to exist."""
     found = [Choice("start", role.name) for role in world.scenario.roles if _may_start(world, role)]
-    for _, actor in sorted(world.cast.actors.items()):
+    for actor in world.cast.actors.values():
         if actor.held:
             found += steps_of(world, actor)
-    for name, node in sorted(world.cast.nodes.items()):
+    for name, node in world.cast.nodes.items():
         found += [Choice("receive", name, which) for which, waiting in enumerate(node.mail.values()) if waiting]
     if world.traffic.events and not world.cast.is_running(CONSUMER):
         found.append(Choice("deliver", CONSUMER))
-    return found + [Choice("poll", node) for node in sorted(world.polls.wanted) if node not in world.polls.running]
+    found += [Choice("poll", node) for node in world.polls.wanted if node not in world.polls.running]
+    return sorted(found, key=rank)
+
+
+def rank(choice: Choice) -> tuple[int, str, int]:
+    """The order in which choices are tried. Those of one rank keep theirs."""
+    group = _GROUPS.get(choice.action)
+    return (len(_GROUPS), "", 0) if group is None else (group, choice.who, choice.which)
+
+
+def node_of(world: World, choice: Choice) -> str:
+    """Where it happens; "" for what happens to Redis or to the clock."""
+    if choice.action == "start":
+        return next(world.node_of(role) for role in world.scenario.roles if role.name == choice.who)
+    return world.cast.actors[choice.who].node if choice.action in ("call", "wake", "persist") else choice.who
 
 
 def _may_start(world: World, role: Role) -> bool:

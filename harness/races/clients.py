@@ -25,14 +25,19 @@ class _Watch(NamedTuple):
 class Clients:
     def __init__(self, answers: Answers) -> None:
         self._answers, self._situation = answers, answers.first_situation
-        self._subscribers: list[Subscriber] = []
+        self.news: list[Hashable] = []  # what subscribers have heard
+        self._subscribers: list[NumberedSubscriber] = []
         self._watches: dict[Line, _Watch] = {}
 
     def state(self) -> Hashable:
         return tuple(sorted(watch[1:] for line, watch in self._watches.items() if line.watching))
 
-    def new_subscriber(self) -> Subscriber:
-        self._subscribers.append(_Numbered(self, len(self._subscribers)))
+    def details(self) -> Hashable:
+        lines = frozenset(watch for line, watch in self._watches.items() if line.watching)
+        return self._situation, lines, len(self._subscribers)
+
+    def new_subscriber(self) -> "NumberedSubscriber":
+        self._subscribers.append(NumberedSubscriber(self, len(self._subscribers)))
         return self._subscribers[-1]
 
     async def send(self, caller: Caller, commands: Sequence[Command]) -> Answer:
@@ -52,16 +57,17 @@ class Clients:
             if watch.number in answer.touched:
                 watches[line] = watch._replace(is_touched=True)
         for number, reply in answer.heard:
+            self.news.append((number, repr(reply)))
             self._subscribers[number].on_reply(copied(reply))
         return Answer(copied(answer.replies), answer.contents, answer.expiries)
 
 
-class _Numbered(Subscriber):
+class NumberedSubscriber(Subscriber):
     def __init__(self, clients: Clients, number: int) -> None:
-        self.on_reply, self._clients, self._route = lambda _: None, clients, Route(subscriber=number)
+        self.on_reply, self.number, self._clients = lambda _: None, number, clients
 
     async def send(self, *commands: Command) -> None:
-        await self._clients.ask(commands, self._route)
+        await self._clients.ask(commands, Route(subscriber=self.number))
 
     async def close(self) -> None:
         """The real connection stays, so that its id is the same in each replay."""

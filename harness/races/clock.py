@@ -23,6 +23,9 @@ class Clock:
     def state(self) -> Hashable:
         return self.elapsed_us, self._ticks.get(None, 0), self._is_past_midnight
 
+    def details(self) -> Hashable:
+        return self.elapsed_us, frozenset(self._ticks.items()), self._is_past_midnight
+
     def now_us(self, observer: Hashable = None) -> int:
         ticks_us = self._ticks.get(observer, 0) * _TICK_US - (0 if self._is_past_midnight else _BEFORE_MIDNIGHT_US)
         return self._start_us + self.elapsed_us + ticks_us

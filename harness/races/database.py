@@ -1,7 +1,7 @@
 """The real PostgreSQL as one schedule sees it: with a replica that lags, and commits that a feed hears of early."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any
 
 from harness.model import tables
@@ -12,6 +12,7 @@ from harness.races.stage import Stage
 from harness.results.records import REPLICA
 from harness.seam import operations
 from harness.seam.operations import Read, Write
+from harness.seam.origin import Origin
 
 COMMITS = (operations.COMMIT, operations.UPDATE_AND_COMMIT)
 _UNEXPLORED = re.compile(
@@ -35,6 +36,8 @@ class Database:
         self.unseen: set[Write] = set()  # in the WAL, and not yet visible
         self._stage, self._habits, self._picks = stage, habits, picks
         self._values = {item: [value] for item, value in stage.first_values.items()}  # all versions, oldest first
+        self._commits: tuple[tuple[int, int], ...] | None = ()  # product and write, while nothing else has been run
+        self._unsent: list[tables.Statement] = []
         self._on_the_replica = dict.fromkeys(self._values, FIRST_VERSION)
 
     def state(self) -> Hashable:
@@ -55,10 +58,33 @@ class Database:
         if _PLAIN_SELECT.match(step) and _HARMLESS.issuperset(re.findall(r"(\w+)\s*\(", step.lower())):
             return False
         self.changes.append((actor, step, repr(arguments) if is_own else ""))
-        self._stage.wrote_product = True
         self._stage.wrote_tables |= is_own
         self.may_lock |= is_own
         return True
+
+    async def run(self, step: str, statement: Callable[[], Awaitable[Any]], reason: Origin) -> Any:
+        """Plain commits get the answers that the same ones got before. PostgreSQL sees them only if more follows."""
+        stage, write = self._stage, reason if isinstance(reason, Write) else None
+        is_plain = step == operations.UPDATE_AND_COMMIT and not (stage.feed or stage.set_up_statements)
+        if not (write and is_plain and self._commits is not None and not (write.over or write.has_committed)):
+            self._commits = None
+            return await self._run_for_real(statement)
+        self._commits += ((write.item, write.write_id),)
+        if known := stage.updates.get(self._commits):
+            self._unsent.append(tables.update(stage.layout, write.item, write.write_id))
+            write.note_update(*known)
+            write.note_commit()
+        else:
+            commits, self._commits = self._commits, None  # unless it succeeds
+            await self._run_for_real(statement)
+            stage.updates[commits], self._commits = (write.versions, write.value), commits
+        return None
+
+    async def _run_for_real(self, statement: Callable[[], Awaitable[Any]]) -> Any:
+        self._stage.wrote_product |= bool(self.changes)
+        while self._unsent:
+            await self._stage.connections.primary.run("fetchrow", *self._unsent.pop(0))
+        return await (self._stage.unless_blocked(statement()) if self.may_lock else statement())
 
     def committed(self, write: Write) -> None:
         self._values[write.item].append(write.value)

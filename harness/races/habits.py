@@ -39,6 +39,7 @@ class Habits:
     reads_ttls: bool = False
     reads_ages: bool = False  # a read looks at the clock, so an entry's age may matter
     draws_unwatched: bool = False  # random bytes, or a number that was not seen to be compared with anything
+    defies_forecasts: bool = False  # a step did not lead where the same step had led before
     clock_after: set[str] = field(default_factory=set)  # the calls after whose answer it reads the clock
     thresholds: dict[Hashable, set[float]] = field(default_factory=dict)  # that each random draw is compared with
     first_memory: dict[str, Hashable] = field(default_factory=dict)  # of each node, once it had started

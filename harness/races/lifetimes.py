@@ -47,6 +47,9 @@ class Lifetimes:
         ]
         return tuple(entries) if with_order else frozenset(entries)
 
+    def details(self) -> Hashable:
+        return tuple(self.of.items()), self._rests, frozenset(self._serials.items())
+
     def left_ms(self, key: bytes, elapsed_us: int) -> int:
         return max(1, (self.of[key].deadline_us - elapsed_us) // 1000)
 

@@ -140,7 +140,7 @@ async def _set_going(world: World, choice: Choice) -> bool:
         role = next((role for role in world.scenario.roles if role.name == choice.who), None)
         node, before = await nodes.get(world, world.node_of(role) if role else choice.who), []
         if not (node.tasks.alive or world.habits.remembers):
-            node.seen.clear()
+            node.forget_past()
         node.seen.append(choice[:2])
         with acting.noticing(world, None, node):
             if role and choice.action == "start":

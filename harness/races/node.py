@@ -45,15 +45,30 @@ class Director(Protocol):
 class HeldNode(Node):
     def __init__(self, stage: Stage, name: str, imported: Snapshot, director: Director) -> None:
         self.name, self.dead, self.now_ns = name, False, director.tick
-        self.seen: list[Any] = []  # all that its code has observed, which fixes what is in its memory
+        self.seen: list[Hashable] = []  # what its code has observed since `past` was last asked
+        self._past: Hashable = name
+        self.last_print: Hashable = None  # of its memory, if none of its code has run since
         self.mail: dict[Listener, deque[Message]] = {}  # on its way
         self.tracked: set[str] = set()  # keys that Redis would tell it about
+        self.subscriber_numbers: tuple[int, ...] = ()
         self._tracker = ""
         self._stage, self._imported, self._director, self._traffic = stage, imported, director, director.traffic
         super().__init__(stage.spec, stage.workload, stage.layout, stage.connections, name, imported.modules)
 
     def new_random(self, seed: str) -> Random:
         return Random.__new__(Random)  # unseeded, so the explorer decides its draws
+
+    def past(self) -> Hashable:
+        """A number for all that its code has observed, which fixes what is in its memory."""
+        pasts = self._stage.pasts
+        for observation in self.seen:
+            self._past = pasts.setdefault((self._past, observation), len(pasts))
+        self.seen.clear()
+        return self._past
+
+    def forget_past(self) -> None:
+        self.seen.clear()
+        self._past = self.name
 
     def memory(self) -> list[Any]:
         """What it can carry from one operation to another."""
@@ -62,9 +77,9 @@ class HeldNode(Node):
     def memory_print(self) -> Hashable:
         return self._print(self.memory())
 
-    def settled_memory_print(self, moment: str) -> Hashable:
-        """The same, looked up by all that the node has seen up to this moment of a step."""
-        self.seen.append(moment)
+    def settled_memory_print(self, moment: str = "") -> Hashable:
+        """The same, looked up by all that the node has seen up to this moment of a step, or between steps."""
+        self.seen += [moment] if moment else []
         return self._numbered("memory", self.memory)
 
     def full_print(self) -> Hashable:
@@ -72,7 +87,7 @@ class HeldNode(Node):
         return self._numbered("all", lambda: [*self.memory(), *self.tasks.alive, *self.mail, *self.mail.values()])
 
     def _numbered(self, kind: str, roots: Callable[[], list[Any]]) -> int:
-        past, prints = (kind, self.name, *self.seen), self._stage.prints
+        past, prints = (kind, self.past()), self._stage.prints
         if past not in prints:
             prints[past] = prints.setdefault((self._print(roots()),), len(prints))
         return prints[past]
@@ -81,7 +96,7 @@ class HeldNode(Node):
         try:
             return heap.fingerprint(roots)
         except heap.Opaque:
-            return tuple(self.seen)
+            return "opaque", self.past()
 
     async def call_cache(self, commands: Sequence[Command], line: Line | None = None) -> list[Any]:
         """Without MULTI, Redis may serve other clients between the commands of a pipeline."""
@@ -125,7 +140,9 @@ class HeldNode(Node):
         return await self._hold(run, commands=[(name,)])
 
     def new_subscriber(self) -> Subscriber:
-        return self._traffic.keyspace.clients.new_subscriber()
+        subscriber = self._traffic.keyspace.clients.new_subscriber()
+        self.subscriber_numbers += (subscriber.number,)
+        return subscriber
 
     async def send_tracking(self, command: Command) -> Any:
         """Redis tracks by connection, so from here on the node needs one of its own."""

@@ -34,6 +34,12 @@ class Polls:
         )
         return wanted, running, frozenset(self._more_to_do)
 
+    def details(self) -> Hashable:
+        return tuple(
+            frozenset((node, *vars(poll).values()) for node, poll in polls.items())
+            for polls in (self.wanted, self.running)
+        ), self._clock.readings if self.running else 0
+
     def want(self, node: str, under_way: frozenset[str] | None) -> None:
         """`under_way` is None for a change that is unlikely to have queued a job."""
         if under_way is not None or node not in self.wanted:

@@ -3,15 +3,18 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Hashable
+from dataclasses import dataclass
 from datetime import timedelta
 
 from harness.catalog.specs import Spec
-from harness.races import assumptions, choices, later_reads, moves, nodes, senses
+from harness.races import assumptions, later_reads, moves, nodes, outlook, senses
 from harness.races.choices import Choice
 from harness.races.database import note_unexplored
 from harness.races.evidence import Evidence
 from harness.races.findings import FOR_A_WHILE, OUT_OF_TIME, STUCK, Finding, Race, Tally
+from harness.races.forecasts import Forecasts, Outcome, Sketch
 from harness.races.habits import Blocked, CannotExplore, Habits, NewHabit
+from harness.races.outlook import Outlook, Standing
 from harness.races.picks import Picked
 from harness.races.scenarios import Scenario
 from harness.races.stage import Stage
@@ -27,6 +30,16 @@ _ANOTHER_DAY_US = 1_234_567_891_234
 
 Path = tuple[tuple[Choice, Picked], ...]
 _BEGIN, _OUTWAIT = Choice("begin"), Choice("outwait")
+
+
+@dataclass
+class _Point:
+    """In a schedule. The world need never have been there."""
+
+    path: Path
+    sketch: Sketch | None = None  # unless the search is a full one
+    told: int = 0  # the length of its story
+    outline: Hashable = None  # of its story, once the world has been there
 
 
 async def explore(
@@ -57,13 +70,11 @@ async def explore(
 
 class _Search:
     def __init__(self, stage: Stage, scenario: Scenario, habits: Habits, prune: bool, deadline: float) -> None:
-        stage.prints.clear()
         self.evidence = Evidence(scenario, stage.workload.timeout.total_seconds())
         self._stage, self._scenario, self._habits = stage, scenario, habits
         self._prune, self._deadline = prune, deadline
         self._world = World(stage, scenario, habits)
         self._at: Path | None = None
-        self._outlines: dict[Path, Hashable] = {}  # of the schedules that lead to the present one
         self._replays = self._shift_us = 0
         self._sent: set[str] = set()
 
@@ -84,9 +95,11 @@ class _Search:
     async def _on_each_placement(self) -> tuple[Tally, Tally]:
         """From a cold cache, and from a warm one."""
         self._placed = self._scenario
+        self._stage.forget_prints()
         cold, warm = await self._from_each_start()
         if self._habits.remembers and not self.evidence.has_the_worst and (shared := self._scenario.sharing_a_node):
             self._placed = shared
+            self._stage.forget_prints()
             more_cold, more_warm = await self._from_each_start()
             return cold.plus(more_cold), warm.plus(more_warm)
         return cold, warm
@@ -107,8 +120,9 @@ class _Search:
         self._age, self._elsewhere, self._at, tally = age, elsewhere, None, Tally()
         self._tallies: dict[Hashable, Tally] = {}
         self._views: dict[Hashable, Race | None] = {}
-        async for path in self._ways((), _BEGIN):
-            tally = tally.plus(await self._visit(path))
+        self._forecasts = Forecasts()
+        async for path in self._ways(_Point(()), _BEGIN):
+            tally = tally.plus(await self._visit(self._here(path)))
         return tally
 
     async def _check_that_time_stays_private(self) -> None:
@@ -121,6 +135,7 @@ class _Search:
                 self._habits.check()
 
     async def _check_assumptions(self) -> None:
+        self._stage.forget_prints()
         await assumptions.nothing_outlives_a_schedule(self._cold_world)
         if self.evidence.has_the_worst:
             return
@@ -141,56 +156,97 @@ class _Search:
         await moves.begin(self._world, None)
         return self._world
 
-    async def _visit(self, path: Path) -> Tally:
-        """The world is at `path` on entry."""
-        world = self._world
-        state = world.state() if self._prune else path
+    async def _visit(self, point: _Point) -> Tally:
+        state = self._forecasts.state(point.sketch) if point.sketch else point.path
         if state in self._tallies:
             return self._tallies[state]
-        if len(path) > MAX_STEPS:
+        if len(point.path) > MAX_STEPS:
             raise CannotExplore(f"a schedule is longer than the bound of {MAX_STEPS} steps")
-        self._outlines[path] = world.story.outline
-        steps = choices.steps(world)
-        mishaps, is_over = choices.mishaps(world, steps), not world.ledger.under_way()
-        exposure = await self._probe(path) if steps or not is_over else None
-        tally = await self._through(path, steps)
+        self._check_the_time()
+        ahead = await self._outlook(point)
+        is_over = ahead.standing.is_over
+        exposure = await self._probe(point, ahead) if ahead.steps or not is_over else None
+        tally = await self._through(point, ahead.steps)
         if not tally.schedules:
-            tally = await self._finish(path) if is_over else await self._through(path, [_OUTWAIT])
+            tally = await self._finish(point) if is_over else await self._through(point, [_OUTWAIT])
         if not tally.schedules:
             self._habits.limits.add("an operation waits for something that never comes")
-        tally = tally.plus(await self._through(path, mishaps))
+        tally = tally.plus(await self._through(point, ahead.mishaps))
         if exposure and not tally.stuck:  # only now is it known that every continuation heals
-            await self._keep_if_simpler(path, exposure)
-        del self._outlines[path]
+            await self._keep_if_simpler(point, ahead.standing, exposure)
         self._tallies[state] = tally._replace(violations=tally.schedules) if exposure else tally
         return self._tallies[state]
 
-    async def _through(self, path: Path, possible: list[Choice]) -> Tally:
-        tally = Tally()
+    async def _outlook(self, point: _Point) -> Outlook:
+        if point.sketch and not self._habits.defies_forecasts and (known := self._forecasts.outlook(point.sketch)):
+            return known
+        await self._go_to(point)
+        seen = outlook.of(self._world)
+        self._expect(not point.sketch or self._forecasts.note_outlook(point.sketch, self._world, seen))
+        return seen
+
+    async def _through(self, point: _Point, possible: list[Choice]) -> Tally:
+        """Each choice with each outcome of the decisions inside it."""
+        tally, sketch = Tally(), None if self._habits.defies_forecasts else point.sketch
         for choice in possible:
-            async for longer in self._ways(path, choice):
-                tally = tally.plus(await self._visit(longer))
+            untried: list[Picked] = [()]
+            while untried:
+                picked = untried.pop(0)
+                if known := sketch and self._forecasts.outcome(sketch, choice, picked):
+                    path, others = (*point.path, (choice, picked)), known.others
+                    following = known.sketch and _Point(path, known.sketch, point.told + known.told)
+                else:
+                    following, others = await self._find_out(point, choice, picked)
+                untried += others
+                if following:
+                    tally = tally.plus(await self._visit(following))
         return tally
 
-    async def _ways(self, path: Path, choice: Choice) -> AsyncIterator[Path]:
-        """The choice with each outcome of the decisions inside it. The world is at each path that it gives."""
+    async def _find_out(self, point: _Point, choice: Choice, picked: Picked) -> tuple[_Point | None, list[Picked]]:
+        await self._go_to(point)
+        with self._world.gathering_news() as news:
+            path = await self._try(point, choice, picked)
+        following, others = self._here(path) if path else None, self._world.picks.others()
+        if point.sketch:
+            seen = (
+                Outcome(following.sketch, others, following.told - point.told) if following else Outcome(None, others)
+            )
+            self._expect(self._forecasts.note_outcome(point.sketch, choice, picked, seen, tuple(news) or None))
+        return following, others
+
+    async def _ways(self, point: _Point, choice: Choice) -> AsyncIterator[Path]:
+        """The same without forecasts. The world is at each path that it gives."""
         untried: list[Picked] = [()]
         while untried:
-            picked = untried.pop(0)
-            await self._go_to(path)
-            self._at, self._world.is_on_new_ground = None, True
-            try:
-                exists = await self._take(choice, picked)
-            except Blocked:
-                if choice.action in ("begin", "finish"):
-                    raise
-                exists = False
+            await self._go_to(point)
+            path = await self._try(point, choice, untried.pop(0))
             untried += self._world.picks.others()
-            nodes.check_habits(self._world)
-            self._sent.update(self._world.traffic.sent)
-            if exists:
-                self._at = (*path, (choice, picked))
-                yield self._at
+            if path:
+                yield path
+
+    async def _try(self, point: _Point, choice: Choice, picked: Picked) -> Path | None:
+        """A step on new ground, from a point where the world is."""
+        self._at, self._world.is_on_new_ground = None, True
+        try:
+            exists = await self._take(choice, picked)
+        except Blocked:
+            if choice.action in ("begin", "finish"):
+                raise
+            exists = False
+        nodes.check_habits(self._world)
+        self._sent.update(self._world.traffic.sent)
+        self._at = (*point.path, (choice, picked)) if exists else None
+        return self._at
+
+    def _here(self, path: Path) -> _Point:
+        story = self._world.story
+        return _Point(path, self._forecasts.sketch(self._world) if self._prune else None, len(story), story.outline)
+
+    def _expect(self, is_as_forecast: bool) -> None:
+        """Otherwise the search begins again, and takes every step."""
+        if not is_as_forecast and self._prune:
+            self._habits.learn("defies_forecasts")
+            self._habits.check()
 
     async def _take(self, choice: Choice, picked: Picked) -> bool:
         world = self._world
@@ -206,68 +262,72 @@ class _Search:
                 return await moves.take(world, choice)
         return True
 
-    async def _go_to(self, path: Path) -> None:
-        if self._at == path:
+    async def _go_to(self, point: _Point) -> None:
+        if self._at == point.path:
             return
-        self._count_replay()
-        self._world.end()
-        self._world = World(self._stage, self._placed, self._habits, self._shift_us)
+        at, self._at = self._at, None
+        if at is None or at != point.path[: len(at)]:
+            self._count_replay()
+            self._world.end()
+            at, self._world = (), World(self._stage, self._placed, self._habits, self._shift_us)
         try:
-            is_same = all([await self._take(*step) for step in path])
-        except (IndexError, KeyError, AssertionError):
+            is_same = all([await self._take(*step) for step in point.path[len(at) :]])
+        except (IndexError, KeyError, AssertionError, Blocked):
             is_same = False
-        if not is_same or self._world.story.outline != self._outlines.get(path, self._world.story.outline):
+        if point.path and point.outline is None:
+            self._expect(is_same and self._forecasts.sketch(self._world) == point.sketch)
+        elif not is_same or point.outline not in (None, self._world.story.outline):
             raise CannotExplore("it behaves differently each time; does it keep state outside its modules?")
-        self._at = path
+        self._at, point.outline = point.path, self._world.story.outline
 
     def _count_replay(self) -> None:
         self._replays += 1
         bound = MAX_REPLAYS_ONCE_STUCK if self._prune and self.evidence.has_the_worst else MAX_REPLAYS
         if self._replays > bound:
             raise CannotExplore(f"it needs more than the bound of {bound:,} replays")
-        if time.monotonic() > self._deadline:
+        self._check_the_time()
+
+    def _check_the_time(self) -> None:
+        if (now := time.monotonic()) > self._deadline:
             raise CannotExplore(OUT_OF_TIME)
-        self._patience.reschedule(asyncio.get_running_loop().time() + PATIENCE_SECONDS)
+        if now + PATIENCE_SECONDS > (self._patience.when() or 0) + 1:
+            self._patience.reschedule(now + PATIENCE_SECONDS)
 
     @property
     def _age_seconds(self) -> float | None:
         return None if self._age is None else self._age.total_seconds()
 
-    async def _probe(self, path: Path) -> tuple[Choice, tuple[float, int], str] | None:
-        """A read that would be stale if it came now, in the midst of it all; and how simple a race that makes."""
-        story = self._world.story
-        effort, fault = (story.pause, len(story)), story.fault
-        for probe, view in [
-            (probe, self._world.view(probe.who, probe.which)) for probe in later_reads.probes(self._world)
-        ]:
-            view = view, story.outlasted_ttl
+    async def _probe(self, point: _Point, ahead: Outlook) -> Choice | None:
+        """A read that would be stale if it came now, in the midst of it all."""
+        for probe in ahead.standing.probes:
+            view = ahead.views[probe]
             if self._prune and view in self._views:
                 race = self._views[view]
             else:
-                race, was_alone = await self._read_now(path, probe)
+                race, was_alone = await self._read_now(point, probe)
                 if was_alone:
                     self._views[view] = race
             if race:
-                return probe, effort, fault
+                return probe
         return None
 
-    async def _read_now(self, path: Path, probe: Choice) -> tuple[Race | None, bool]:
+    async def _read_now(self, point: _Point, probe: Choice) -> tuple[Race | None, bool]:
         race, was_alone, could_read = None, True, False
-        async for _ in self._ways(path, probe):
+        async for _ in self._ways(point, probe):
             was_alone, could_read = was_alone and self._was_alone, True
             if culprits := self.evidence.culprits(self._world, only=later_reads.LATER_READER):
                 race = self.evidence.race(self._world, FOR_A_WHILE, culprits, self._age_seconds)
                 self.evidence.breach(self._world, race, set(culprits.values()))
         return race, was_alone and could_read
 
-    async def _keep_if_simpler(self, path: Path, exposure: tuple[Choice, tuple[float, int], str]) -> None:
-        probe, effort, fault = exposure
-        if self.evidence.is_simplest_so_far(fault, effort) and (race := (await self._read_now(path, probe))[0]):
+    async def _keep_if_simpler(self, point: _Point, standing: Standing, probe: Choice) -> None:
+        is_simplest = self.evidence.is_simplest_so_far(standing.fault, (standing.pause, point.told))
+        if is_simplest and (race := (await self._read_now(point, probe))[0]):
             self.evidence.keep(race)
 
-    async def _finish(self, path: Path) -> Tally:
+    async def _finish(self, point: _Point) -> Tally:
         tally = Tally()
-        async for _ in self._ways(path, Choice("finish")):
+        async for _ in self._ways(point, Choice("finish")):
             world, stuck, self._at = self._world, self._stuck_read, None
             culprits = self.evidence.culprits(world, only=stuck.name if stuck else None)
             tally = tally.plus(Tally(1, bool(culprits), bool(stuck)))

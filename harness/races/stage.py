@@ -56,8 +56,10 @@ class Stage:
         self.answers = Answers(self._redis)
         self.imported: dict[str, Snapshot] = {}  # by node, for as long as they remember nothing
         self.scripts: dict[str, str] = {}  # by digest
-        self.prints: dict[Hashable, int] = {}  # a number for each fingerprint of a node, and by all that it has seen
+        self.prints: dict[Hashable, int] = {}  # a number for each fingerprint of a node, and by its past
+        self.pasts: dict[Hashable, int] = {}  # a number for each past of a node, by the one before and what it saw
         self.in_vain: set[Hashable] = set()  # situations in which waiting on is known to change nothing
+        self.updates: dict[Hashable, tuple[tuple[int, int], bytes]] = {}  # what the last of these commits returned
         self.first_values: dict[int, bytes] = {}
         self.feed: Feed | None = None
         self.events: Events | None = None
@@ -113,6 +115,11 @@ class Stage:
                 await asyncio.wait([task])
                 raise Blocked("a statement waits for a lock in PostgreSQL that is never released")
         return task.result()
+
+    def forget_prints(self) -> None:
+        """For when the same past leaves a node in another state, as it does once answers arrive in steps."""
+        self.prints.clear()
+        self.in_vain.clear()
 
     async def reset(self) -> None:
         if self.wrote_product:

@@ -56,7 +56,7 @@ class Traffic:
         self.changes += changed
         if isinstance(reason, Read) and step in operations.STEPS:
             return self.database.answer(step, reason)
-        result = await (self._stage.unless_blocked(run(*arguments)) if self.database.may_lock else run(*arguments))
+        result = await self.database.run(step, lambda: run(*arguments), reason)
         committed = reason if isinstance(reason, Write) and step in COMMITS and reason.has_committed else None
         if committed:
             self.database.committed(committed)

@@ -1,7 +1,8 @@
 """One schedule as it unfolds: all that it consists of, its state, and what its actors find when they look around."""
 
 import asyncio
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from redis.exceptions import LockError
@@ -52,21 +53,40 @@ class World:
     def observes_time(self) -> bool:
         return self.habits.reads_clock or self.habits.reads_ttls
 
-    def state(self) -> Hashable:
-        """Schedules that reach the same state have the same futures and verdicts."""
-        return (
-            frozenset((name, self._state_of(node)) for name, node in self.cast.nodes.items()) - self._blank_nodes(),
-            self.cast.waiting(self.ledger.under_way(), self.observes_time),
-            self.traffic.state(self.scenario.time_passes),
-            self.ledger.state(), self.sessions_print(), self.story.state(), self.polls.state(),
-            self.clock.state() if self.observes_time else None,
+    def shared_state(self) -> tuple[Hashable, Hashable]:
+        """All but the nodes: what pruning compares, and the details that only decide names, tokens and exact times."""
+        state = (
+            self.traffic.state(self.scenario.time_passes), self.ledger.state(), self.sessions_print(),
+            self.story.state(), self.polls.state(), self.clock.state() if self.observes_time else None,
         )  # fmt: skip
+        nodes = frozenset((name, node.dead) for name, node in self.cast.nodes.items())
+        locks = tuple(write.holds_lock for write in self.ledger.writes)
+        return state, (nodes, locks, self.traffic.keyspace.details(), self.clock.details(), self.polls.details())
+
+    def node_state(self, name: str) -> tuple[Hashable, Hashable]:
+        """The same for one node. The state is None if nothing is left on it."""
+        node, actors = self.cast.nodes[name], self.cast.on(name)
+        waiting = self.cast.waiting(name, self.ledger.under_way(), self.observes_time)
+        state: Hashable = node.past() if node.tasks.alive and not self.habits.remembers else None
+        if self.habits.remembers:
+            state = node.dead, node.full_print(), frozenset(node.tracked)
+        details = frozenset((actor.details(self.clock.readings), self.chance.details(actor.name)) for actor in actors)
+        return (name, state, waiting) if state or waiting else None, (name, details, node.subscriber_numbers)
+
+    @contextmanager
+    def gathering_news(self) -> Iterator[list[Hashable]]:
+        """Afterwards the list has all that has happened by which one node's step can change another node."""
+        news = self.cast.news = self.traffic.keyspace.clients.news = []
+        under_way, readings = self.ledger.under_way(), self.clock.readings
+        yield news
+        news += sorted(under_way - self.ledger.under_way())
+        news += [READS_THE_CLOCK] if self.clock.readings != readings else []
 
     def view(self, node: str, product: int) -> Hashable:
         """All that a read on this node would depend on, if it needed nobody else to move."""
         held = self.cast.nodes.get(node)
         return (
-            node, product, held and held.memory_print(), self.traffic.keyspace.state(may_lapse=False),
+            node, product, held and held.settled_memory_print(), self.traffic.keyspace.state(may_lapse=False),
             self.traffic.database.state(), self.ledger.floor(product), self.sessions_print(),
             self.clock.state() if self.observes_time else None,
         )  # fmt: skip
@@ -87,6 +107,9 @@ class World:
         for node in self.cast.nodes.values():
             self.cast.kill(node)
         self.loop.settle()
+        for name, node in self.cast.nodes.items():
+            if node.tasks.alive:  # it may still change its modules, when it is collected
+                self.stage.imported.pop(name, None)
 
     # For nodes.
 
@@ -146,14 +169,6 @@ class World:
     def _note_pick(self, option: int) -> None:
         if (actor := acting.get()) and (node := self.cast.nodes.get(actor.node)):
             node.seen.append(("picked", option))
-
-    def _state_of(self, node: HeldNode) -> Hashable:
-        if self.habits.remembers:
-            return node.dead, node.full_print(), frozenset(node.tracked)
-        return tuple(node.seen) if node.tasks.alive else ()
-
-    def _blank_nodes(self) -> set[Hashable]:
-        return {(name, ()) for name in self.cast.nodes}
 
     def sessions_print(self) -> Hashable:
         used = [each for each in sorted(self.ledger.sessions.items()) if each[1]]

@@ -228,7 +228,10 @@ class Write(Change, Operation):
 
     async def _update(self, connection: asyncpg.Connection) -> None:
         row = await connection.fetchrow(*tables.update(self.node.layout, self.item, self.write_id))
-        self.versions, self.value = tables.updated(self.item, self.write_id, row)
+        self.note_update(*tables.updated(self.item, self.write_id, row))
+
+    def note_update(self, versions: tuple[int, int], value: bytes) -> None:
+        self.versions, self.value = versions, value
         for group, version in zip(self.groups, self.versions, strict=False):
             group.version = version
 
