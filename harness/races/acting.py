@@ -95,7 +95,7 @@ async def wake(world: World, actor: Actor, timer: Timer) -> None:
     if world.observes_time:
         world.clock.advance_to(timer.due_us)
     world.story.note(actor.name, f"{timer.seconds * 1000:g} ms pass")
-    if lapsed := [key for key, serial in timer.outlives if key in lifetimes.of and lifetimes.of[key].serial == serial]:
+    if lapsed := lifetimes.still(timer.outlives):
         await lapse(world, sorted(lapsed))
     actor.last_call = ""
     with noticing(world, actor, node):
@@ -152,6 +152,7 @@ def _note_call(world: World, actor: Actor, call: Call, reply: object) -> None:
 def noticing(world: World, actor: Actor | None, node: HeldNode | None) -> Iterator[None]:
     """Around anything that happens: afterwards, whoever waits for a change knows of it."""
     changes, held_before = world.traffic.changes, list(actor.held) if actor else []
+    contents = world.traffic.keyspace.contents
     is_awaited = node and world.habits.remembers and (world.stage.polls or _has_sleepers(world, node))
     memory = None
     if node and is_awaited:
@@ -160,7 +161,8 @@ def noticing(world: World, actor: Actor | None, node: HeldNode | None) -> Iterat
     if node:
         node.last_print = node.settled_memory_print("after") if is_awaited else None
     if world.traffic.changes != changes:
-        world.cast.disturb_callers(actor, node.name if node else None)
+        keys = frozenset(key for key, _, _ in set(contents) ^ set(world.traffic.keyspace.contents))
+        world.cast.disturb_callers(actor, node.name if node else None, keys)
         _want_polls(world, actor, None)
     elif node and node.last_print != memory:
         world.cast.disturb(actor, node.name)

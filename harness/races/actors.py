@@ -10,6 +10,12 @@ from harness.races.chance import Chance
 from harness.seam.commands import keys_of
 from harness.seam.wire import Command
 
+_PING = "PING", ()
+
+
+def _as_bytes(word: Any) -> bytes:
+    return bytes(word) if isinstance(word, bytes | bytearray | memoryview) else str(word).encode()
+
 
 @dataclass(eq=False)
 class Call:
@@ -21,6 +27,9 @@ class Call:
 
     def over(self) -> bool:
         return self.answer.done()
+
+    def is_deaf_to(self, keys: frozenset[bytes]) -> bool:
+        return self.blocked and keys.isdisjoint(map(_as_bytes, self.commands[0]))
 
     @property
     def name(self) -> str:
@@ -59,6 +68,9 @@ class Timer:
     def over(self) -> bool:
         return self.handle.cancelled()
 
+    def is_deaf_to(self, keys: frozenset[bytes]) -> bool:
+        return self.idle_lap is not None and all(call == _PING for call in self.idle_lap.calls)
+
 
 class Surroundings(Protocol):
     """What an actor's code finds when it looks beyond its node."""
@@ -95,14 +107,15 @@ class Actor:
         described = [lap and (lap.place, lap.frames, lap.readings == readings, *lap.calls) for lap in laps]
         return self.name, self.operation, self.generation, self.busy_laps, self.last_call, *described
 
-    def disturb(self, by: "Actor | None") -> None:
+    def disturb(self, by: "Actor | None", keys: frozenset[bytes] | None) -> None:
+        """A blocking command waits on, unless one of its `keys` has changed, or that is not known."""
         if self.lap:
             self.lap.disturbed = True
             self.lap.did_work |= self is by
         for held in self.held:
             if isinstance(held, Timer):
                 held.idle_lap, held.is_endless = None, False
-            else:
+            elif keys is None or not held.is_deaf_to(keys):
                 held.blocked = False
 
 

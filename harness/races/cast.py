@@ -7,6 +7,7 @@ from typing import Any
 
 from harness.catalog.modules import running
 from harness.races.actors import Actor, Call, Surroundings, Timer, acting
+from harness.races.lifetimes import Lifetimes
 from harness.races.node import HeldNode
 
 
@@ -40,6 +41,11 @@ class Cast:
     def forget_finished(self) -> None:
         self.actors = {name: each for name, each in self.actors.items() if self.is_running(name) or each.waiting_on()}
 
+    def renew_loops(self) -> None:
+        """Work that a new operation brings to a node's own loop is no sign that the loop goes on by itself."""
+        for actor in self.actors.values():
+            actor.busy_laps = actor.busy_laps if actor.operation else 0
+
     def on(self, node: str) -> list[Actor]:
         return [actor for actor in self.actors.values() if actor.node == node]
 
@@ -47,15 +53,15 @@ class Cast:
         """Something has changed, for all or on one node, so those who wait for that have reason to look again."""
         self.news += ["all look again"] if node is None else []
         for actor in self.actors.values() if node is None else self.on(node):
-            actor.disturb(by)
+            actor.disturb(by, None if node is None else frozenset())
 
-    def disturb_callers(self, by: Actor | None, node: str | None) -> None:
-        """A server has changed. A loop that asks no server would not know, unless it is on the node that did it."""
-        self.news.append("callers look again")
+    def disturb_callers(self, by: Actor | None, node: str | None, keys: frozenset[bytes]) -> None:
+        """A server has changed, and in Redis these keys. A loop that does not ask for that would not know, unless it is
+        on the node that did it."""
+        self.news.append(keys)
         for actor in self.actors.values():
-            is_deaf = all(isinstance(held, Timer) and held.idle_lap and not held.idle_lap.calls for held in actor.held)
-            if actor.node == node or actor.lap or not is_deaf:
-                actor.disturb(by)
+            if actor.node == node or actor.lap or not all(held.is_deaf_to(keys) for held in actor.held):
+                actor.disturb(by, keys)
 
     def kill(self, node: HeldNode) -> None:
         node.dead = True
@@ -66,14 +72,20 @@ class Cast:
                 waiter: asyncio.Future[Any] | asyncio.Handle = held.answer if isinstance(held, Call) else held.handle
                 waiter.cancel()
 
-    def waiting(self, node: str, under_way: frozenset[str], with_times: bool) -> Hashable:
+    def waiting(self, node: str, under_way: frozenset[str], lifetimes: Lifetimes, with_times: bool) -> Hashable:
         """What each of its actors is held at."""
 
         def describe(held: Call | Timer) -> Hashable:
             if isinstance(held, Call):
                 return held.name, held.blocked
             idle = held.idle_lap is not None, held.is_endless
-            return held.seconds, held.under_way & under_way, held.outlives, idle, with_times and held.due_us
+            return (
+                held.seconds,
+                held.under_way & under_way,
+                lifetimes.still(held.outlives),
+                idle,
+                with_times and held.due_us,
+            )
 
         return frozenset(
             (actor.name, actor.busy_laps, actor.lap and (actor.lap.disturbed, actor.lap.did_work), *map(describe, held))

@@ -80,8 +80,8 @@ class Keyspace:
     def state(self, may_lapse: bool) -> Hashable:
         return self.contents, self.lifetimes.state(may_lapse, self._habits.reads_ttls)
 
-    def details(self) -> Hashable:
-        return self.clients.details(), self.lifetimes.details(), frozenset(self._bystanders)
+    def details(self, may_lapse: bool) -> Hashable:
+        return self.clients.details(), self.lifetimes.details(may_lapse), frozenset(self._bystanders)
 
     async def send(self, caller: Caller, commands: Sequence[Command], read_clock: Callable[[], int]) -> list[Any]:
         sent = [self._rewritten(command, read_clock) for command in commands]

@@ -47,8 +47,15 @@ class Lifetimes:
         ]
         return tuple(entries) if with_order else frozenset(entries)
 
-    def details(self) -> Hashable:
-        return tuple(self.of.items()), self._rests, frozenset(self._serials.items())
+    def details(self, with_order: bool) -> Hashable:
+        return self.state(with_order=False, with_deadlines=True), with_order and self._rests
+
+    def running(self) -> frozenset[tuple[bytes, int]]:
+        return frozenset((key, each.serial) for key, each in self.of.items())
+
+    def still(self, earlier: frozenset[tuple[bytes, int]]) -> frozenset[bytes]:
+        """The keys whose TTL is still the same one."""
+        return frozenset(key for key, serial in earlier if key in self.of and self.of[key].serial == serial)
 
     def left_ms(self, key: bytes, elapsed_us: int) -> int:
         return max(1, (self.of[key].deadline_us - elapsed_us) // 1000)

@@ -35,6 +35,7 @@ async def begin(world: World, age: timedelta | None, elsewhere: bool = False) ->
     if age:
         await let_pass(world, age.total_seconds())
     world.ledger.operations.clear()
+    world.cast.renew_loops()
     world.story = Story()
 
 
@@ -72,6 +73,7 @@ async def read_alone(world: World, name: str, node_name: str, user: int, product
 
 async def start_alone(world: World, role: Role, node_name: str) -> None:
     node = await nodes.get(world, node_name)
+    world.cast.renew_loops()
     with acting.noticing(world, None, node):
         acting.start(world, role, node)
         world.settle()
@@ -174,7 +176,8 @@ async def _persist(world: World, actor: Actor, sleep: Call | Timer) -> bool:
     timer = _timer(sleep)
     assert timer.idle_lap
     by_the_clock, waited = timer.idle_lap.readings != world.clock.readings, 0.0
-    situation = world.cast.nodes[actor.node].full_print(), world.traffic.state(may_lapse=False)
+    lapsing = world.traffic.keyspace.lifetimes.still(timer.outlives)
+    situation = world.cast.nodes[actor.node].full_print(), world.traffic.state(may_lapse=False), timer.place, lapsing
     told, others = len(world.story), world.ledger.under_way() - {actor.operation}
     for lap in range(0 if situation in world.stage.in_vain else _MAX_LAPS):
         world.story.forget_from(told)
@@ -196,6 +199,7 @@ async def _persist(world: World, actor: Actor, sleep: Call | Timer) -> bool:
         if situation not in world.stage.in_vain:
             world.habits.limits.add("it waits in a loop that neither ends nor repeats itself")
     world.stage.in_vain.add(situation)
+    world.picks.prescribe(())  # so the other ways through these laps need not be tried either
     timer.is_endless = True
     return False
 

@@ -101,15 +101,16 @@ class HeldNode(Node):
     async def call_cache(self, commands: Sequence[Command], line: Line | None = None) -> list[Any]:
         """Without MULTI, Redis may serve other clients between the commands of a pipeline."""
         is_atomic = any(command[0] == "MULTI" for command in commands)
-        replies, was_a_step = [], False
+        replies, may_be_late = [], False
         for flight in [commands] if is_atomic else [[command] for command in commands]:
             if at_once := self._about_scripts(flight) or self._traffic.keyspace.about_other_keys(flight):
                 replies += at_once
             elif (answer := await self._hold_for_redis(flight, line)) is None:
                 replies.append(None)
             else:
-                replies, was_a_step = replies + answer, True
-        return await self._arriving(replies) if was_a_step else replies
+                replies += answer
+                may_be_late |= flight[0][0] != "PING"  # which is the same whenever it runs
+        return await self._arriving(replies) if may_be_late else replies
 
     async def _hold_for_redis(self, commands: Sequence[Command], line: Line | None) -> list[Any] | None:
         """None if a blocking command timed out."""

@@ -61,12 +61,13 @@ class World:
         )  # fmt: skip
         nodes = frozenset((name, node.dead) for name, node in self.cast.nodes.items())
         locks = tuple(write.holds_lock for write in self.ledger.writes)
-        return state, (nodes, locks, self.traffic.keyspace.details(), self.clock.details(), self.polls.details())
+        redis = self.traffic.keyspace.details(self.scenario.time_passes)
+        return state, (nodes, locks, redis, self.clock.details(), self.polls.details())
 
     def node_state(self, name: str) -> tuple[Hashable, Hashable]:
         """The same for one node. The state is None if nothing is left on it."""
         node, actors = self.cast.nodes[name], self.cast.on(name)
-        waiting = self.cast.waiting(name, self.ledger.under_way(), self.observes_time)
+        waiting = self.cast.waiting(name, self.ledger.under_way(), self.traffic.keyspace.lifetimes, self.observes_time)
         state: Hashable = node.past() if node.tasks.alive and not self.habits.remembers else None
         if self.habits.remembers:
             state = node.dead, node.full_print(), frozenset(node.tracked)
@@ -77,9 +78,11 @@ class World:
     def gathering_news(self) -> Iterator[list[Hashable]]:
         """Afterwards the list has all that has happened by which one node's step can change another node."""
         news = self.cast.news = self.traffic.keyspace.clients.news = []
-        under_way, readings = self.ledger.under_way(), self.clock.readings
+        lifetimes = self.traffic.keyspace.lifetimes
+        under_way, readings, ttls = self.ledger.under_way(), self.clock.readings, lifetimes.running()
         yield news
         news += sorted(under_way - self.ledger.under_way())
+        news += sorted(key for key, _ in ttls - lifetimes.running())
         news += [READS_THE_CLOCK] if self.clock.readings != readings else []
 
     def view(self, node: str, product: int) -> Hashable:
