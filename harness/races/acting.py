@@ -134,6 +134,20 @@ async def release(world: World, actor: Actor, call: Call, failure: str = "") -> 
         if failure == LOSE:
             world.story.note(steps.REDIS, "ran it, but the reply is lost")
         world.settle()
+    if call.step != ARRIVES:
+        actor.last_commands = () if failure else call.commands
+    _notice_spinning(actor, node)
+
+
+def _notice_spinning(actor: Actor, node: HeldNode) -> None:
+    """Code that repeats a command without a sleep, and gets nowhere, need not go on before something changes."""
+    held = actor.waiting_on()
+    if len(held) != 1 or not isinstance(call := held[0], Call) or call.step not in ("", ARRIVES):
+        actor.spins_at = None
+    elif call.commands:
+        frames = node.full_print() if call.commands == actor.last_commands else None
+        call.blocked |= frames is not None and frames == actor.spins_at
+        actor.spins_at = frames
 
 
 def _note_call(world: World, actor: Actor, call: Call, reply: object) -> None:
@@ -173,7 +187,9 @@ def noticing(world: World, actor: Actor | None, node: HeldNode | None) -> Iterat
 
 def _has_sleepers(world: World, node: HeldNode) -> bool:
     for actor in world.cast.actors.values():
-        if actor.node == node.name and (actor.lap or (actor.held and Timer in map(type, actor.held))):
+        if actor.node == node.name and (
+            actor.lap or actor.spins_at is not None or (actor.held and Timer in map(type, actor.held))
+        ):
             return True
     return False
 

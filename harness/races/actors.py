@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from harness.races.chance import Chance
-from harness.seam.commands import keys_of
+from harness.seam.commands import BLOCKING, keys_of
 from harness.seam.wire import Command
 
 _PING = "PING", ()
@@ -29,7 +29,7 @@ class Call:
         return self.answer.done()
 
     def is_deaf_to(self, keys: frozenset[bytes]) -> bool:
-        return self.blocked and keys.isdisjoint(map(_as_bytes, self.commands[0]))
+        return self.blocked and self.commands[0][0] in BLOCKING and keys.isdisjoint(map(_as_bytes, self.commands[0]))
 
     @property
     def name(self) -> str:
@@ -97,6 +97,8 @@ class Actor:
     last_call: str = ""  # whose answer it is working on
     lap: Lap | None = None
     busy_laps: int = 0
+    last_commands: Sequence[Command] = ()  # that Redis has answered
+    spins_at: Hashable = None  # its node's fingerprint when it last came back to them, if nothing has changed since
 
     def waiting_on(self) -> list[Call | Timer]:
         self.held = [each for each in self.held if not each.over()]
@@ -105,10 +107,19 @@ class Actor:
     def details(self, readings: int) -> Hashable:
         laps = [self.lap, *(held.idle_lap for held in self.waiting_on() if isinstance(held, Timer))]
         described = [lap and (lap.place, lap.frames, lap.readings == readings, *lap.calls) for lap in laps]
-        return self.name, self.operation, self.generation, self.busy_laps, self.last_call, *described
+        return (
+            self.name,
+            self.operation,
+            self.generation,
+            self.busy_laps,
+            self.last_call,
+            repr(self.last_commands) if self.held else "",
+            *described,
+        )
 
     def disturb(self, by: "Actor | None", keys: frozenset[bytes] | None) -> None:
         """A blocking command waits on, unless one of its `keys` has changed, or that is not known."""
+        self.spins_at = None
         if self.lap:
             self.lap.disturbed = True
             self.lap.did_work |= self is by

@@ -21,7 +21,7 @@ class Cast:
     def add(self, name: str, node: HeldNode, work: Any, operation: str = "", generation: int = 0) -> Actor:
         """What an earlier actor of that name has left waiting stays with the new one."""
         actor = self.actors.setdefault(name, Actor(name, node.name, self._surroundings, operation, generation))
-        actor.last_call = ""
+        actor.last_call, actor.last_commands = "", ()
         context = copy_context()
         context.run(acting.set, actor)
         context.run(running.set, node.modules)
@@ -88,7 +88,13 @@ class Cast:
             )
 
         return frozenset(
-            (actor.name, actor.busy_laps, actor.lap and (actor.lap.disturbed, actor.lap.did_work), *map(describe, held))
+            (
+                actor.name,
+                actor.busy_laps,
+                actor.spins_at,
+                actor.lap and (actor.lap.disturbed, actor.lap.did_work),
+                *map(describe, held),
+            )
             for actor in self.on(node)
             if (held := actor.waiting_on())
         )

@@ -138,6 +138,7 @@ class World:
     def read_clock(self, actor: Actor, is_redis: bool = False) -> int:
         habits, operation = self.habits, self.ledger.operations.get(actor.operation)
         habits.learn("reads_clock")
+        actor.spins_at = None  # it may be waiting for a deadline
         if is_redis or habits.remembers:
             habits.learn("shares_time")
         if habits.shares_time and isinstance(operation, Read):
