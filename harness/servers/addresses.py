@@ -71,8 +71,13 @@ def check_url(server: str, url: str) -> None:
         raise BadInput("--redis has an unknown option after its password; percent-encode any & in the password")
     # redis-cli reads a lone name before the @ as a password.
     lone = parts.username if server == "redis" and parts.password is None else None
-    for password in filter(None, (parts.password, lone, *_QUERY_PASSWORD.findall(url))):
-        for plain in (password, unquote(password), unquote_plus(password)):
+    keep_secret(*filter(None, (parts.password, lone, *_QUERY_PASSWORD.findall(url))))
+
+
+def keep_secret(*secrets: str) -> None:
+    """From now on, `redact` hides them, however they are escaped."""
+    for secret in filter(str.strip, secrets):
+        for plain in (secret, unquote(secret), unquote_plus(secret)):
             escaped = repr(plain)[1:-1], repr(plain.encode(errors="replace"))[2:-1], json.dumps(plain)[1:-1]
             _passwords.update((plain, quote(plain, safe="", errors="replace"), *escaped))
 

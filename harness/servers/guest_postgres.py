@@ -63,7 +63,7 @@ async def check(url: str, runs: Sequence[Run]) -> None:
 async def _check_postgres(connection: asyncpg.Connection, runs: Sequence[Run]) -> None:
     facts = await connection.fetchrow(_FACTS)
     role, database = facts["role"], facts["database"]
-    feeds = [(run, run.spec.describe(run.workload).feed()) for run in runs]
+    feeds = [(run, run.feed) for run in runs]
     needs = {
         "this is a standby; name the primary": not facts["standby"],
         f"{role} cannot create a schema. Fix: GRANT CREATE ON DATABASE {database} TO {role}": facts["creates"],

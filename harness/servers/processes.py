@@ -31,10 +31,11 @@ def module_command(module: str, *arguments: str) -> list[str]:
 
 
 class Supervisor:
-    def __init__(self) -> None:
+    def __init__(self, inside: Path | None = None) -> None:
+        """One that runs under another has its folder `inside` that one's, in case it is killed."""
         # As root, PostgreSQL runs as another user, who must be able to reach its folder.
         reachable = os.geteuid() != 0 or open_to_all(Path(tempfile.gettempdir()))
-        self.folder = Path(tempfile.mkdtemp(prefix="stalebench-", dir=None if reachable else "/tmp"))
+        self.folder = Path(tempfile.mkdtemp(prefix="stalebench-", dir=inside or (None if reachable else "/tmp")))
         self.folder.chmod(0o711)
         self.private = self.folder / "private"
         self.private.mkdir(mode=0o700)
@@ -44,11 +45,16 @@ class Supervisor:
             [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py")), str(self.folder)],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True, text=True,
         )  # fmt: skip
+        self.pid = self._process.pid
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """It returns when its children, and all that those have started, are gone."""
         with contextlib.suppress(BrokenPipeError):
             self._process.communicate()
 
@@ -56,14 +62,18 @@ class Supervisor:
         self,
         name: str,
         argv: Sequence[str | Path],
-        env: Mapping[str, str] | None = None,
+        env: Mapping[str, str | None] | None = None,
         user: tuple[int, int] | None = None,
         stop_signal: int = signal.SIGKILL,
+        cwd: Path | None = None,
+        log: Path | None = None,
     ) -> "Process":
-        log = self.private / f"{next(self._numbers)}.log"
+        """`env` is added to our own environment, and None takes a variable away."""
+        log = log or self.private / f"{next(self._numbers)}.log"
+        variables = {name: value for name, value in {**os.environ, **(env or {})}.items() if value is not None}
         pid = self.ask(
-            "spawn", argv=[str(word) for word in argv], env={**os.environ, **(env or {})}, log=str(log),
-            cwd=str(self.folder if user else Path.cwd()), user=user, stop_signal=stop_signal,
+            "spawn", argv=[str(word) for word in argv], env=variables, log=str(log),
+            cwd=str(cwd or (self.folder if user else Path.cwd())), user=user, stop_signal=stop_signal,
         )  # fmt: skip
         return Process(self, name, pid, log)
 
@@ -103,7 +113,9 @@ class Process:
         if code:
             raise self._failure(code)
 
+    def ending(self, code: int) -> str:
+        return f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
+
     def _failure(self, code: int) -> Failure:
-        how = f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
         last_words = self.log.read_text(errors="replace").strip().splitlines()[-6:]
-        return Failure("\n  ".join([f"{self.name} {how}", *last_words]))
+        return Failure("\n  ".join([f"{self.name} {self.ending(code)}", *last_words]))

@@ -1,18 +1,22 @@
 """Owns every server and worker, so that none outlives the command.
 
 It runs in a session of its own and obeys JSON lines on standard input. That pipe closes however the command ends,
-also by SIGKILL; then it ends its children and removes their folder. It imports only the standard library.
+also by SIGKILL; then it ends its children and removes their folder. On Linux it adopts what its children
+leave behind, so a daemon ends too. It imports only the standard library.
 """
 
 import contextlib
+import ctypes
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
+_PR_SET_CHILD_SUBREAPER = 36
 children: dict[int, tuple[subprocess.Popen[bytes], int]] = {}
 
 
@@ -42,7 +46,25 @@ def stop(pid: int) -> None:
     child.wait()
 
 
+def end_orphans() -> None:
+    """Each one's own children become ours in turn."""
+    while orphans := [int(stat.parent.name) for stat in Path("/proc").glob("[0-9]*/stat") if is_ours(stat)]:
+        for pid in orphans:
+            os.kill(pid, signal.SIGKILL)
+        for pid in orphans:
+            os.waitpid(pid, 0)
+
+
+def is_ours(stat: Path) -> bool:
+    try:
+        return int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid()
+    except (OSError, IndexError):  # it has ended meanwhile
+        return False
+
+
 def main(folder: str) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     commands: dict[str, Any] = {"spawn": spawn, "poll": poll, "stop": stop}
     try:
@@ -59,6 +81,8 @@ def main(folder: str) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         for pid in reversed(list(children)):
             stop(pid)
+        with contextlib.suppress(PermissionError):  # such as one that sudo started
+            end_orphans()
         shutil.rmtree(folder, ignore_errors=True)
 
 
