@@ -11,9 +11,11 @@ from typing import Any
 
 from harness.base.errors import BadInput, suggest
 from harness.base.units import plain_name
-from harness.catalog import specs
+from harness.catalog import services, specs
+from harness.catalog.services import Service
 from harness.catalog.specs import Spec
 from harness.catalog.tree import Tree
+from harness.feed import Feed
 from harness.promise import Promise
 from harness.results.thresholds import Threshold
 from harness.workload import loading
@@ -24,13 +26,21 @@ MAX_RUNS = 2000
 
 @dataclass(frozen=True)
 class Run:
-    spec: Spec
+    spec: Spec | Service
     workload: Workload
     workload_name: str
     sweep: dict[str, str]
     repeat: int
     command: str  # reproduces this run alone
     given_options: dict[str, dict[str, Any]]  # `workload.strategies` has the defaults filled in
+
+    @property
+    def promises(self) -> Sequence[Promise]:
+        return (self.spec if isinstance(self.spec, Service) else self.spec.describe(self.workload)).promises
+
+    @property
+    def feed(self) -> Feed | None:
+        return None if isinstance(self.spec, Service) else self.spec.describe(self.workload).feed()
 
     @property
     def title(self) -> str:
@@ -50,13 +60,13 @@ class Plan:
 
 
 def strategy_files(names: Sequence[str]) -> dict[Path, bool]:
-    """Each strategy's file, and whether it was asked for by name."""
+    """Each strategy's or service's file, and whether it was asked for by name."""
     files: dict[Path, bool] = {}
     for name in names:
         if plain_name(name) == "all":
             files |= {path: files.get(path, False) for path in specs.shipped().values()}
         else:
-            files[specs.find(name)] = True
+            files[Path(name).expanduser() if services.is_one(name) else specs.find(name)] = True
     _refuse_namesakes("strategies", list(files))
     return files
 
@@ -93,7 +103,9 @@ def make(
     if count > MAX_RUNS:
         raise BadInput(f"that would be {count:,} runs, and the limit is {MAX_RUNS:,}; narrow --sweep or --repeat")
 
-    plan, combinations = Plan(), []
+    plan = Plan()
+    combinations: list[tuple[Spec | Service, Workload, str, dict[str, str], list[str]]] = []
+    own_services = {file: services.load(file, tree_of(file)) for file in files if services.is_one(file)}
     for path, given_name in paths.items():
         settings = loading.read(path)
         origin = f"{path}{' with --set' if fixed else ''}{' with --sweep' if swept else ''}"
@@ -101,11 +113,16 @@ def make(
             point = dict(zip(swept, values, strict=True))
             workload = loading.resolve(settings, fixed | point, origin)
             _check_thresholds(workload, origin)
-            chosen = {file: specs.specify(file, workload, origin, tree_of(file)) for file in files}
+            chosen = {
+                file: specs.specify(file, workload, origin, tree_of(file)) for file in files if file not in own_services
+            }
             _check_unused_options(workload, list(chosen.values()), origin)
-            for file, spec in chosen.items():
-                if available(spec, workload, files[file], plan.skipped):
-                    words = ["-s", spec.name if file.parent == specs.SHIPPED else str(file), "-c", given_name]
+            for file in files:
+                spec: Spec | Service = own_services.get(file) or chosen[file]
+                words = ["-s", spec.name if file.parent == specs.SHIPPED else str(file), "-c", given_name]
+                if isinstance(spec, Service):
+                    combinations.append((spec, spec.fitted(workload, origin), path.stem, point, words))
+                elif available(spec, workload, files[file], plan.skipped):
                     combinations.append((spec, workload, path.stem, point, words))
 
     for repeat in range(repeats):

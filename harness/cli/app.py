@@ -24,7 +24,10 @@ app = typer.Typer(
 )
 
 Strategies = Annotated[
-    list[str] | None, Option("--strategy", "-s", metavar="NAME|FILE.py|all", help="A strategy; repeat to compare.")
+    list[str] | None,
+    Option(
+        "--strategy", "-s", metavar="NAME|FILE|all", help="A strategy, or a service's YAML file; repeat to compare."
+    ),
 ]
 Configs = Annotated[
     list[str] | None, Option("--config", "-c", metavar="NAME|FILE.yaml", help="A workload; repeat to compare.")

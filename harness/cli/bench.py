@@ -136,8 +136,7 @@ def _one_run(shared: Shared, run: Run, folder: Path, more_runs: bool) -> Summary
 
 
 def _identity(run: Run) -> Facts:
-    strategy = run.spec.describe(run.workload)
-    feed = strategy.feed()
+    feed = run.feed
     return Facts(
         history_format=FORMAT,
         format=FORMAT,
@@ -151,7 +150,7 @@ def _identity(run: Run) -> Facts:
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         machine=machine.describe(),
         versions=machine.versions(),
-        promises=[(promise.guarantee, sorted(promise.despite)) for promise in strategy.promises],
+        promises=[(promise.guarantee, sorted(promise.despite)) for promise in run.promises],
         has_feed=feed is not None,
         feed_sees_external_writes=feed.sees_external_writes if feed else None,
         config=run.workload,

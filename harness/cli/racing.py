@@ -9,6 +9,7 @@ from harness.base import interrupts
 from harness.base.errors import BadInput, Exit, suggest
 from harness.base.units import parse_duration, plain_name
 from harness.catalog import plan
+from harness.catalog.specs import Spec
 from harness.cli.offline import refuse_unwritable, write_text
 from harness.promise import Promise
 from harness.races.scenarios import SCENARIOS, Scenario
@@ -39,8 +40,11 @@ def races(request: Request, json_file: Path | None, mermaid_file: Path | None, b
     seconds = _seconds(request.max_time, len(planned.runs))
     for name, missing in planned.skipped.items():
         print(f"Skipped {name}: it {missing}")
-    work = [(run.spec, run.workload, scenario) for run in planned.runs for scenario in scenarios]
-    promises = {run.spec.name: run.spec.describe(run.workload).promises for run in planned.runs}
+    strategies = [(run.spec, run.workload) for run in planned.runs if isinstance(run.spec, Spec)]
+    if len(strategies) < len(planned.runs):
+        raise BadInput("races cannot explore a service")
+    work = [(spec, workload, scenario) for spec, workload in strategies for scenario in scenarios]
+    promises = {run.spec.name: run.promises for run in planned.runs}
 
     interrupts.defer()
     with Supervisor() as supervisor, Progress() as progress:

@@ -38,11 +38,7 @@ def read(path: Path, extended_by: tuple[Path, ...] = ()) -> dict[str, Any]:
     """A file's settings, on top of those of the workload that it extends."""
     if path.resolve() in extended_by:
         raise BadInput(f"{path}: extends: the workload extends itself")
-    try:
-        with path.open("rb") as file:
-            settings = yamlfile.parse(file.read(yamlfile.MAX_BYTES + 1), str(path)) or {}
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}") from None
+    settings = yamlfile.read(path, str(path)) or {}
     if not isinstance(settings, dict):
         raise BadInput(f"{path}: a workload is a list of `key: value` lines")
     settings = {key: value for key, value in settings.items() if not str(key).startswith("x-")}
