@@ -1,0 +1,3 @@
+node_modules/.installed: package-lock.json
+	npm ci --loglevel=error
+	touch $@

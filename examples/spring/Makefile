@@ -1,0 +1,3 @@
+target/shop.jar: pom.xml $(shell find src -type f)
+	mvn --quiet --batch-mode package
+	touch $@

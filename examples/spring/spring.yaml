@@ -1,0 +1,6 @@
+# Spring Boot with @Cacheable, and @CacheEvict on a @Transactional update.
+setup: make -s && java -jar target/shop.jar seed $KEYS
+start: java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmx256m -jar target/shop.jar
+truth: {table: items, key: id, column: price_cents}
+read: {method: GET, path: "/items/{key}", value: price_cents}
+write: {method: PUT, path: "/items/{key}", json: {price_cents: "{value}"}}
