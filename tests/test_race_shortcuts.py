@@ -91,13 +91,13 @@ def outcome(finding):
     [
         (LISTENS.replace("GUARD", "drops == self.drops"), "read_write", FOR_A_WHILE),
         (LISTENS.replace("GUARD", "True"), "read_write", STUCK),
+        (LISTENS.replace("GUARD", "True").replace("timeout=1", "timeout=None"), "two_writers", FOR_A_WHILE),
         (TRACKS_ITS_READS, "read_write", STUCK),
-        (TRACKS_ITS_READS, "two_writers", FOR_A_WHILE),
         (SPINS.replace("FIRST", FILL).replace("SECOND", UNLOCK), "read_write", SAFE),
         (SPINS.replace("FIRST", FILL).replace("SECOND", UNLOCK), "expiry", STUCK),
         (SPINS.replace("FIRST", UNLOCK).replace("SECOND", FILL), "read_write", STUCK),
     ],
-    ids=["guarded", "unguarded", "tracking", "tracking two writers", "lock", "lock lapses", "early unlock"],
+    ids=["guarded", "unguarded", "two writers", "tracking", "lock", "lock lapses", "early unlock"],
 )
 def test_forecasts_hold_and_change_nothing(lease_with, monkeypatch, methods, scenario, verdict):
     habits = Habits()

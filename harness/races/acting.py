@@ -130,7 +130,8 @@ async def release(world: World, actor: Actor, call: Call, failure: str = "") -> 
         else:
             call.answer.set_result(reply)
         _note_call(world, actor, call, reply)
-        node.seen.append((actor.name, which, repr(reply)))
+        reason = world.ledger.operations.get(actor.operation)  # a commit's answer is left there
+        node.seen.append((actor.name, which, repr(reply), reason.versions if isinstance(reason, Write) else None))
         if failure == LOSE:
             world.story.note(steps.REDIS, "ran it, but the reply is lost")
         world.settle()
