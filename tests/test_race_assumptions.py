@@ -58,6 +58,21 @@ def test_a_delete_that_is_left_out_now_and_then_is_noticed(lease_with, skips, re
     assert reason in finding.limits[0]
 
 
+def test_a_delete_that_is_left_out_unless_the_node_has_read_is_noticed(lease_with):
+    finding = lease_with("""
+        gone = set()
+        async def read(self, query):
+            self.gone.discard(query.key)
+            return await super().read(query)
+        async def write(self, change):
+            await change.commit()
+            if change.key not in self.gone:
+                self.gone.add(change.key)
+                await self.cache.delete(change.key)
+    """)
+    assert "write number 4" in finding.limits[0]
+
+
 def test_a_key_that_is_misspelt_for_some_products_is_noticed(lease_with):
     finding = lease_with("""
         async def write(self, change):

@@ -61,9 +61,11 @@ async def repeated_writes_change_nothing(new_world: NewWorld) -> None:
     for count in range(1, MANY_WRITES + 1):
         write = await rehearsal.alone(WRITE)
         left.append(world.traffic.keyspace.contents)
-        reads = [await rehearsal.alone(READ, elsewhere) for elsewhere in (False, True)]
+        places = (False, True) if count % 3 else (True,)  # a node may also write twice with no read of its own between
+        reads = [await rehearsal.alone(READ, elsewhere) for elsewhere in places]
         outcomes.append((write.calls, any(read.is_stale for read in reads)))
-        if outcomes[-1] != outcomes[0]:
+        is_as_stale = outcomes[-1][1] == outcomes[0 if count % 3 else 2][1]
+        if write.calls != outcomes[0][0] or not is_as_stale:
             raise CannotExplore(f"it counts: write number {count} of a key has another effect than the first")
         keeps_a_count = world.habits.remembers or world.traffic.database.may_lock or left[-1] not in left[:-1]
         if count >= _WRITES_FOR_TWO_DIGITS and not keeps_a_count:
