@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -14,6 +15,8 @@ from pydantic import BaseModel, ConfigDict
 from harness.feed import Event, Feed
 from harness.model.layout import Group, Layout
 from harness.promise import Promise
+
+HOOKS = ("read", "write", "peek", "setup", "start", "poll", "on_changes")  # each may be `async def` or plain
 
 
 class RolledBack(Exception):
@@ -201,6 +204,11 @@ class Wrapper(Strategy):
 
     def missing(self) -> str | None:
         return self.base.missing()
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    """Also behind a decorator."""
+    return inspect.iscoroutinefunction(inspect.unwrap(function, stop=inspect.iscoroutinefunction))
 
 
 def attach(strategy: Strategy, node: Host) -> None:

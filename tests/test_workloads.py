@@ -173,8 +173,8 @@ MANY = ",".join(map(str, range(1, 60)))
         (["-s", "mine.py"], "x = 1", "must define one subclass"),
         (
             ["-s", "mine.py"],
-            "import harness\nclass A(harness.Strategy):\n def write(s, c): pass",
-            "must be `async def`",
+            "import harness\nclass A(harness.Strategy):\n def write(s, c): yield",
+            "must be `async def` or `def`, without `yield`",
         ),
         (["-s", "mine.py"], "import strategies.lease as s\nclass A(s.Lease): promises = 1", "must be a tuple"),
         (["-s", "mine.py"], "import sys; sys.exit(0)", "does not import: line 1: SystemExit"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.util import decode_source
@@ -15,11 +16,9 @@ from harness.base.units import plain_name
 from harness.catalog.modules import SHIPPED, Modules
 from harness.catalog.sources import Sources
 from harness.catalog.tree import Tree
-from harness.strategy import Host, Strategy, Wrapper, attach
+from harness.strategy import HOOKS, Host, Strategy, Wrapper, attach, is_async
 from harness.workload import loading
 from harness.workload.schema import Workload
-
-_HOOKS = ("read", "write", "peek", "setup", "start", "poll", "on_changes")
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,12 @@ class Spec:
     tree: Tree
     options: dict[str, Any]
     base: Spec | None = None
+    has_plain_hooks: bool = False
+
+    @property
+    def is_synchronous(self) -> bool:
+        """It or its base has a hook that is not `async def`, and so runs in threads."""
+        return self.has_plain_hooks or bool(self.base and self.base.is_synchronous)
 
     @cached_property
     def headline(self) -> str:
@@ -65,14 +70,17 @@ class Spec:
         """An object without a node. It can tell its promises, its feed and what it lacks."""
         return self.build(workload, _describing(self))
 
-    def build(self, workload: Workload, modules: Modules, node: Host | None = None) -> Strategy:
+    def build(
+        self, workload: Workload, modules: Modules, node: Host | None = None,
+        adapt: Callable[[type[Strategy]], type[Strategy]] = lambda kind: kind,
+    ) -> Strategy:  # fmt: skip
         with modules.entered():
-            kind = self.kind_in(modules)
+            kind = adapt(self.kind_in(modules))
             strategy = kind.__new__(kind)
             strategy.options = kind.Options.model_validate(self.options)
             strategy.ttl = workload.ttl
             if isinstance(strategy, Wrapper) and self.base:
-                strategy.base = self.base.build(workload, modules, node)
+                strategy.base = self.base.build(workload, modules, node, adapt)
             if node:
                 attach(strategy, node)
         return strategy
@@ -115,8 +123,9 @@ def specify(
         raise
     except (Exception, SystemExit) as error:
         raise BadInput(f"{path}: its Options failed: {error!r}") from None
+    spec = replace(spec, options=options, has_plain_hooks=not all(is_async(getattr(kind, hook)) for hook in HOOKS))
     if not issubclass(kind, Wrapper):
-        return replace(spec, options=options)
+        return spec
     try:
         base_path = find(options["base"])
     except BadInput as error:
@@ -124,7 +133,7 @@ def specify(
     if base_path in (*outer, path):
         raise BadInput(f"{origin}: {section}.base: the strategy would wrap itself")
     base = specify(base_path, workload, origin, tree.including([base_path.resolve().parent]), (*outer, path))
-    return replace(spec, options=options, base=base, tree=base.tree)
+    return replace(spec, base=base, tree=base.tree)
 
 
 _described: dict[tuple[str, str, Tree], Modules] = {}
@@ -155,7 +164,8 @@ def _kind(path: str, source: str, modules: Modules) -> type[Strategy]:
     kind = found.pop()
     if inspect.isabstract(kind):
         raise BadInput(f"{path}: {kind.__name__} needs `async def write(self, change)`")
-    for method in _HOOKS:
-        if not inspect.iscoroutinefunction(inspect.unwrap(getattr(kind, method))):
-            raise BadInput(f"{path}: {kind.__name__}.{method} must be `async def`")
+    for name in HOOKS:
+        hook = getattr(kind, name)
+        if not callable(hook) or inspect.isgeneratorfunction(hook) or inspect.isasyncgenfunction(hook):
+            raise BadInput(f"{path}: {kind.__name__}.{name} must be `async def` or `def`, without `yield`")
     return kind

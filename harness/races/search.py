@@ -48,6 +48,8 @@ async def explore(
     stage, finding, habits = Stage(spec, workload, addresses, scenario), Finding(spec.name, scenario.name), Habits()
     deadline, search = time.monotonic() + seconds, None
     try:
+        if spec.is_synchronous:
+            raise CannotExplore("it has plain hooks, which run in threads")
         async with stage.set_up():
             for statement in stage.set_up_statements:
                 note_unexplored(statement, habits)

@@ -20,7 +20,9 @@ from harness.seam.messages import Listener, Message, Messages
 from harness.seam.origin import Origin
 from harness.seam.pool import Pool
 from harness.seam.subscriber import Subscriber
+from harness.seam.synchronous import SynchronousHost
 from harness.seam.tasks import Tasks
+from harness.seam.threads import Threads
 from harness.seam.wire import Command, Line, Wire
 from harness.servers.addresses import Addresses
 from harness.workload.schema import Workload
@@ -86,7 +88,11 @@ class Node:
         )
         self.db = _Sql(self)
         with self.entered():
-            self.strategy = spec.build(workload, self.modules, self)
+            if spec.is_synchronous:
+                host = SynchronousHost(self, Threads(self.modules, self.tasks))
+                self.strategy = spec.build(workload, self.modules, host, host.adapt)
+            else:
+                self.strategy = spec.build(workload, self.modules, self)
 
     def new_random(self, seed: str) -> Random:
         return Random(seed)
