@@ -88,6 +88,18 @@ class SerialFacts(Serial):
     entry_expires: bool | None  # Redis drops an entry within the TTL, and a hit does not put that off
 
 
+class ServiceFacts(Record):
+    is_running: bool  # somebody else started it, so nothing of its servers was seen
+    hits_are_seen: bool
+    has_a_cache: bool  # it used Redis, or its file says that it does without
+    answered_early: int  # writes whose answer came before their commit
+    first_key: int  # its keys are the whole numbers from this one on, unless they are listed
+    keys: list[str]
+
+    def key(self, item: int) -> str:
+        return self.keys[item] if self.keys else str(self.first_key + item)
+
+
 class Observed(Record):
     workers: list[WorkerFacts]
     memory: MemoryFacts
@@ -98,12 +110,20 @@ class Observed(Record):
     clock_doubt_ns: int
     operations: int
     calls: int | None
+    service: ServiceFacts | None = None
 
     @property
     def own_connection(self) -> bool:
         """Keys that no command of the seam can have made give away a connection that the strategy opened itself."""
-        unexplained_keys = self.memory.keys > 0 and not any(worker.used_cache for worker in self.workers)
+        unexplained_keys = (
+            self.memory.keys > 0 and not self.service and not any(worker.used_cache for worker in self.workers)
+        )
         return unexplained_keys or any(worker.own_connection for worker in self.workers)
+
+    @property
+    def is_traced(self) -> bool:
+        """Every load and every command was recorded."""
+        return not self.own_connection and (not self.service or self.service.hits_are_seen)
 
 
 class Facts(Identity):

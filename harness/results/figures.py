@@ -84,10 +84,10 @@ class Memory(Record):
     keys: int | None
     cache_bytes: int | None
     overhead_bytes: int | None
-    table_rows: int
+    table_rows: int | None
     retained_wal_bytes: int | None
     evictions: int | None
-    pending_timers: int
+    pending_timers: int | None
 
 
 class FeedFigures(Record):

@@ -1,5 +1,6 @@
 """The fixed-size rows in which workers record operations and calls, and the names of their codes."""
 
+from enum import IntEnum
 from struct import Struct
 from typing import NamedTuple
 
@@ -42,11 +43,27 @@ CALL_FIELDS = {
     "loaded_ns": "q", "sent_ns": "q", "done_ns": "q",
 }  # fmt: skip
 
+
+class WireKind(IntEnum):
+    LOOK = 0  # a command that changes nothing
+    CHANGE = 1
+    MESSAGE = 2
+    LOAD = 3
+    COMMIT = 4
+
+
+# What a proxy traces, one row for each key of a call. These rows become calls when the run is over.
+WIRE_FIELDS = {
+    "kind": "b", "result": "b", "source": "b", "node": "h", "command": "12s", "shape": "I", "redis_key": "I",
+    "hints": "3i", "write_id": "q", "asked_ns": "q", "sent_ns": "q", "done_ns": "q", "handed_ns": "q",
+}  # fmt: skip
+
 CODES = {"op": OPS, "outcome": OUTCOMES, "source": SOURCES, "actor": ACTORS, "call": CALLS, "result": RESULTS}
 CODES |= {"found_in": PLACES}
 
 pack_operation = Struct("<" + "".join(OPERATION_FIELDS.values())).pack
 pack_call = Struct("<" + "".join(CALL_FIELDS.values())).pack
+pack_wire = Struct("<" + "".join(WIRE_FIELDS.values())).pack
 
 
 def pack_never_started(kind: int, user: int, item: int, due_ns: int, end_ns: int) -> bytes:
@@ -60,6 +77,7 @@ class Batch(NamedTuple):
 
     operations: bytes
     calls: bytes
+    wire: bytes
 
 
 CAUSES = {

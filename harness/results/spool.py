@@ -17,7 +17,7 @@ from harness.results.folder import CALLS, HISTORY
 from harness.results.records import CODES, DAMAGED
 from harness.workload.schema import Workload
 
-_NUMPY_CODES = {"12s": "S12", "2i": "(2,)<i"}
+_NUMPY_CODES = {"12s": "S12", "2i": "(2,)<i", "3i": "(3,)<i"}
 
 
 def _row_type(fields: dict[str, str]) -> np.dtype:
@@ -26,6 +26,7 @@ def _row_type(fields: dict[str, str]) -> np.dtype:
 
 OPERATION_ROW = _row_type(records.OPERATION_FIELDS)
 CALL_ROW = _row_type(records.CALL_FIELDS)
+WIRE_ROW = _row_type(records.WIRE_FIELDS)
 _CHUNK_ROWS = 250_000
 _NULLABLE = {*versioned.COLUMNS, "write_id", "start_ns", "commit_ns", "lag_ns", "loaded_ns"}
 
@@ -34,6 +35,7 @@ class Spool:
     def __init__(self, folder: Path, workload: Workload) -> None:
         self._folder, self._workload = folder, workload
         self.operations = self.calls = 0
+        self.hits_are_seen = True
 
     def add(self, worker: int, batch: records.Batch) -> None:
         for kind, rows in zip(batch._fields, batch, strict=True):
@@ -41,6 +43,22 @@ class Spool:
                 file.write(rows)
         self.operations += len(batch.operations) // OPERATION_ROW.itemsize
         self.calls += len(batch.calls) // CALL_ROW.itemsize
+
+    def gather(self, kind: str, row: np.dtype, shifts: Sequence[int]) -> np.ndarray:
+        """All workers' rows of a kind, on the first worker's clock. Changes to them are kept."""
+        with self._path(kind, 0).open("ab") as first:
+            for rows, shift in self._chunks(kind, row, shifts, skips=1):
+                moved = rows.copy()
+                for name in filter(_is_moment, row.names or ()):
+                    moved[name][moved[name] != NONE] += shifts[0] - shift
+                first.write(moved.tobytes())
+        for worker in range(1, len(shifts)):
+            self._path(kind, worker).unlink(missing_ok=True)
+        return (
+            np.memmap(first.name, row, "r+").view(np.ndarray)
+            if self._path(kind, 0).stat().st_size
+            else np.empty(0, row)
+        )
 
     def finish(self, shifts: Sequence[int], evictions: Sequence[tuple[int, bytes]], start_ns: int) -> None:
         """`shifts` is the start of the run on each worker's clock, and `start_ns` on the master's."""
@@ -57,10 +75,15 @@ class Spool:
         return self._folder / f"{kind}-{worker}.spool"
 
     def _chunks(
-        self, kind: str, row: np.dtype, shifts: Sequence[int], first: tuple[np.ndarray, int] | None = None
+        self,
+        kind: str,
+        row: np.dtype,
+        shifts: Sequence[int],
+        first: tuple[np.ndarray, int] | None = None,
+        skips: int = 0,
     ) -> Iterator[tuple[np.ndarray, int]]:
         yield first or (np.empty(0, row), 0)  # an empty file has its columns too
-        for worker, shift in enumerate(shifts):
+        for worker, shift in list(enumerate(shifts))[skips:]:
             if (path := self._path(kind, worker)).exists():
                 with path.open("rb") as file:
                     while chunk := file.read(_CHUNK_ROWS * row.itemsize):
@@ -71,7 +94,9 @@ class Spool:
         derived = {
             "ok": pa.array(ok),
             "measured": pa.array(is_measured(rows["due_ns"] - shift, self._workload)),
-            "hit": pa.array(rows["source"] == records.NO_LOAD, mask=~(np.isin(rows["op"], READS) & ok)),
+            "hit": pa.array(
+                rows["source"] == records.NO_LOAD, mask=~(np.isin(rows["op"], READS) & ok & self.hits_are_seen)
+            ),
         }
         return pa.table(_arrays(operation_columns(rows, self._workload.categories), shift) | derived)
 
@@ -97,10 +122,13 @@ def _arrays(fields: dict[str, np.ndarray], shift: int) -> dict[str, pa.Array]:
         elif name == "command":
             columns[name] = pa.array(values, pa.binary()).cast(pa.string())
         else:
-            is_moment = name.endswith("_ns") and name != "lag_ns"
             nulls = values == NONE if name in _NULLABLE else None
-            columns[name] = pa.array(values - shift if is_moment else values, mask=nulls)
+            columns[name] = pa.array(values - shift if _is_moment(name) else values, mask=nulls)
     return columns
+
+
+def _is_moment(name: str) -> bool:
+    return name.endswith("_ns") and name != "lag_ns"
 
 
 def _eviction_rows(evictions: Sequence[tuple[int, bytes]]) -> np.ndarray:

@@ -1,0 +1,196 @@
+"""Matching commands on the wire to operations, by key, value and time. It gives the rows that the seam in Python does.
+
+One connection carries many requests, so this is inference. No verdict rests on it, only causes and the hit ratio.
+"""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+
+from harness.model.kinds import NONE
+from harness.model.layout import FIRST_VERSION
+from harness.proxy.loaders import Load, RecentLoads
+from harness.proxy.subjects import Subjects
+from harness.proxy.under_way import Op, Timeline, UnderWay, WireCall
+from harness.results import records
+from harness.results.records import BACKGROUND, CACHE, NO_LOAD, READER, WRITER, WireKind, pack_call
+
+_NEARLY_ALL, _SOME = 0.9, 0.1
+_STORE_NOTHING = frozenset(
+    name.encode()
+    for name in (
+        "DEL", "UNLINK", "GETDEL", "HDEL", "SREM", "ZREM", "INCR", "INCRBY", "DECR", "DECRBY", "HINCRBY", "SADD",
+        "FLUSHDB", "FLUSHALL", *records.PUBLISHES,
+    )
+)  # fmt: skip
+_SET_A_TTL = frozenset((b"EXPIRE", b"PEXPIRE", b"EXPIREAT", b"PEXPIREAT", b"PERSIST"))
+
+
+@dataclass(slots=True)
+class _Habit:
+    """How often the commands of one shape came with each kind of company."""
+
+    uses: int = 0
+    with_a_read: int = 0
+    after_a_load: int = 0
+    with_a_write: int = 0
+
+    @property
+    def is_of_readers(self) -> bool:
+        return self.with_a_read >= _NEARLY_ALL * self.uses > self.with_a_write or self.is_of_fills
+
+    @property
+    def is_of_fills(self) -> bool:
+        return self.after_a_load >= _NEARLY_ALL * self.uses and self.after_a_load > self.with_a_write
+
+    @property
+    def is_of_writers(self) -> bool:
+        return self.with_a_write >= _NEARLY_ALL * self.uses and self.with_a_write >= self.with_a_read
+
+
+class Commits:
+    def __init__(self, ops: Iterable[Op]) -> None:
+        writes = sorted((op for op in ops if not op.is_read and op.commit_ns != NONE), key=attrgetter("commit_ns"))
+        self.by_id = {op.write_id: op for op in writes}
+        self._of: defaultdict[int, list[Op]] = defaultdict(list)
+        for op in writes:
+            for subject in op.versions:
+                self._of[subject].append(op)
+
+    def last_before(self, subject: int, at_ns: int) -> Op | None:
+        writes = self._of.get(subject, [])
+        place = bisect_left(writes, at_ns, key=attrgetter("commit_ns"))
+        return writes[place - 1] if place else None
+
+    def version_at(self, subject: int, write_id: int, at_ns: int) -> int:
+        write = self.by_id.get(write_id)
+        write = write if write and subject in write.versions else self.last_before(subject, at_ns)
+        return write.versions[subject] if write else FIRST_VERSION
+
+
+class Owners:
+    def __init__(self, timeline: Timeline, subjects: Subjects, commits: Commits, loads: Sequence[Load]) -> None:
+        self._timeline, self._subjects, self._commits, self._loads = timeline, subjects, commits, loads
+        self._fills, self._others = bytearray(), bytearray()
+        self._habits: defaultdict[int, _Habit] = defaultdict(_Habit)
+        self._commands_of: Counter[Op] = Counter()
+        self._delays_ns: dict[Op, int] = {}  # of the writes that had a command after their answer
+        self._unexplained = 0
+
+    def calls(self, crashes: Sequence[tuple[int, int]]) -> bytes:
+        """Packed rows. `crashes` are each a node and a time. Without its fills, every cause is unknown."""
+        self._learn_habits()
+        recent = RecentLoads(self._loads)
+        for call, now in self._timeline:
+            if call.kind == WireKind.CHANGE:
+                self._place(call, now, recent)
+            elif call.kind == WireKind.MESSAGE:
+                self._message(call, now)
+        self._lost_timers(crashes)
+        writes = len(self._commits.by_id)
+        is_in_the_dark = self._unexplained > _SOME * writes and len(self._commands_of) < _NEARLY_ALL * writes
+        return bytes(self._others if is_in_the_dark else self._others + self._fills)
+
+    def _learn_habits(self) -> None:
+        recent = RecentLoads(self._loads)
+        for call, now in self._timeline:
+            if call.kind == WireKind.CHANGE:
+                habit, subjects = self._habits[call.shape], self._subjects_of(call, now)
+                is_after_a_load = any(recent.not_yet_stored(call, each) for each in subjects)
+                habit.uses += 1
+                habit.after_a_load += is_after_a_load and call.command not in _STORE_NOTHING
+                habit.with_a_read += any(each in now.reads.of for each in subjects) if subjects else bool(now.reads.of)
+                habit.with_a_write += any(s in now.writes.of for s in subjects) if subjects else bool(now.writes.of)
+
+    def _subjects_of(self, call: WireCall, now: UnderWay) -> list[int]:
+        subjects, write = self._subjects.of(call, now), self._commits.by_id.get(call.write_id)
+        by_value = list(write.versions) if write and write.start_ns < call.asked_ns else []
+        return [each for each in subjects if each in by_value] or subjects or by_value
+
+    def _place(self, call: WireCall, now: UnderWay, recent: RecentLoads) -> None:
+        habit, subjects = self._habits[call.shape], self._subjects_of(call, now)
+        may_store = call.command not in _STORE_NOTHING and call.command not in _SET_A_TTL
+        takes_an_entry_away = call.command in _STORE_NOTHING and call.redis_key in self._subjects.looked_at
+        writes = [(op, each) for each in subjects for op in self._likeliest_write(call, now.writes.of.get(each, ()))]
+        load = next(filter(None, (recent.not_yet_stored(call, each) for each in subjects)), None) if may_store else None
+        if load and (habit.is_of_readers or (not writes and habit.after_a_load > _SOME * habit.uses)):
+            self._fill(call, load)
+        elif habit.is_of_readers and not (takes_an_entry_away and subjects):
+            return  # such as a lock, a lease or a count
+        elif subjects and not writes:
+            self._in_the_background(call, subjects)
+        elif not subjects and habit.is_of_writers:
+            self._for_all_writes(call, now)
+        else:
+            self._unexplained += not subjects
+            for write, subject in writes:
+                self._invalidation(call, write, subject, call.redis_key)
+
+    def _likeliest_write(self, call: WireCall, writes: Iterable[Op]) -> list[Op]:
+        def unlikeliness(op: Op) -> tuple[bool, ...]:
+            has_committed = 0 <= op.commit_ns <= call.sent_ns
+            return op.write_id != call.write_id, op.end_ns < call.handed_ns, not has_committed, op in self._commands_of
+
+        return sorted(writes, key=unlikeliness)[:1]
+
+    def _for_all_writes(self, call: WireCall, now: UnderWay) -> None:
+        """A shared key outdates all subjects, so it counts for each write that it may be for."""
+        writes = [op for op in now.writes.every if op.end_ns >= call.handed_ns or not op.is_ok]
+        for write in [op for op in writes if 0 <= op.commit_ns <= call.sent_ns] or writes:
+            for subject in write.versions:
+                self._invalidation(call, write, subject, 0)
+
+    def _in_the_background(self, call: WireCall, subjects: list[int]) -> None:
+        """Whichever write's timer or job it is, it invalidates for the latest."""
+        if len(subjects) > 1:
+            self._unexplained += 1
+        elif write := self._commits.last_before(subjects[0], call.sent_ns):
+            self._invalidation(call, write, subjects[0], call.redis_key)
+            self._delays_ns.setdefault(write, call.asked_ns - write.end_ns)
+
+    def _fill(self, call: WireCall, load: Load) -> None:
+        load.stored_by.add(call.shape)
+        user, page = (load.reader.user, load.reader.page) if load.reader else (NONE, NONE)
+        self._fills += pack_call(
+            CACHE, READER, call.result, load.source, call.node, user, NONE, call.command, call.redis_key,
+            load.subject, page, load.version, load.sent_ns, call.sent_ns, call.done_ns,
+        )  # fmt: skip
+
+    def _invalidation(self, call: WireCall, write: Op, subject: int, redis_key: int) -> None:
+        self._commands_of[write] += 1
+        stored = self._commits.by_id.get(call.write_id) if call.redis_key in self._subjects.looked_at else None
+        if stored and subject in stored.versions and call.command not in _STORE_NOTHING and redis_key:
+            write, version = stored, stored.versions[subject]
+        else:
+            version = NONE
+        actor, user = (WRITER, write.user) if write.node == call.node else (BACKGROUND, NONE)
+        self._others += pack_call(
+            CACHE, actor, call.result, NO_LOAD, call.node, user, write.write_id, call.command, redis_key, subject, NONE,
+            version, NONE, call.sent_ns, call.done_ns,
+        )  # fmt: skip
+
+    def _message(self, call: WireCall, now: UnderWay) -> None:
+        subjects = self._subjects_of(call, now)
+        subject, write = subjects[0] if len(subjects) == 1 else NONE, self._commits.by_id.get(call.write_id)
+        self._others += pack_call(
+            records.MESSAGE, records.REDIS, call.result, NO_LOAD, call.node, NONE, NONE, b"", 0, subject, NONE,
+            write.versions.get(subject, NONE) if write else NONE, NONE, call.asked_ns, call.handed_ns,
+        )  # fmt: skip
+
+    def _lost_timers(self, crashes: Sequence[tuple[int, int]]) -> None:
+        """If most writes are followed by a later command, one that had none and whose node died meanwhile lost it."""
+        writes = [op for op in self._commits.by_id.values() if op.is_ok and op.node >= 0]
+        if not crashes or len(self._delays_ns) <= len(writes) / 2:
+            return
+        longest_ns = sorted(self._delays_ns.values())[len(self._delays_ns) * 99 // 100]
+        for write in (op for op in writes if op not in self._delays_ns):
+            for died_ns in [ns for node, ns in crashes if node == write.node and 0 <= ns - write.end_ns <= longest_ns][
+                :1
+            ]:
+                for subject in write.versions:
+                    self._others += pack_call(
+                        records.LOST_TIMER, WRITER, records.APPLIED, NO_LOAD, write.node, write.user, write.write_id,
+                        b"", 0, subject, NONE, NONE, NONE, died_ns, died_ns,
+                    )  # fmt: skip
