@@ -19,7 +19,8 @@ from harness.load.messages import TakeJob
 from harness.load.node import CONSUMER
 from harness.load.policy import ActiveFaults
 from harness.load.recorder import Recorder
-from harness.load.users import Users, Window
+from harness.load.schedule import Window
+from harness.load.users import Users
 from harness.model import tables
 from harness.model.kinds import EXTERNAL_WRITE, PAGE, READ, WRITE
 from harness.model.layout import Layout, is_page, new_run_name
@@ -212,7 +213,7 @@ class Play:
         if self._feed:
             await self._start_consumer()
         await self.fleet.start()
-        self.users = ScriptedUsers(workload, 0, self._clock, self._recorder, self.fleet)
+        self.users = ScriptedUsers(workload, 0, self._clock, self._recorder, self.fleet, self.fleet.settle)
         self._faults = Faults(workload, self._clock, self._active, self.fleet, self.users, self._consumer)
         self._start_ns = monotonic_ns()
         self.users.begin(Window(self._start_ns, self._start_ns, self._start_ns + 3600 * 10**9))

@@ -91,8 +91,9 @@ def run(
     port: Annotated[int, Option(min=1, max=65535, help="On which port.")] = 5557,
     web: Annotated[bool, Option("--web", help="Show the live run in Locust's web UI, on loopback.")] = False,
     web_port: Annotated[int, Option(min=0, max=65535, metavar="PORT")] = 8089,
+    yes: Annotated[bool, Option("--yes", "-y", help="Overwrite the rows of a service on another host.")] = False,
 ) -> None:
-    """Run strategies under workloads, verify every read and save the results."""
+    """Run strategies or services under workloads, verify every read and save the results."""
     from harness.catalog import plan
 
     sets = [*(set_ or ()), *([f"workers={expect_workers}"] if expect_workers else ())]
@@ -104,7 +105,7 @@ def run(
 
     address = (True, bind, port) if expect_workers else (False, "127.0.0.1", 0)
     listen = Listen(*address, web_port if web else None)
-    raise typer.Exit(running.run(planned, out, ServerChoice(postgres, redis, server_bin or ()), listen))
+    raise typer.Exit(running.run(planned, out, ServerChoice(postgres, redis, server_bin or ()), listen, yes))
 
 
 @app.command()

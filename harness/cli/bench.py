@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.base import interrupts
-from harness.base.errors import BadInput, Failure, Interrupted
+from harness.base.errors import BadInput, Exit, Failure, Interrupted
 from harness.catalog.environment import keeping_apart
 from harness.catalog.plan import Run
+from harness.catalog.services import Service
 from harness.report.progress import Progress
 from harness.results import code, machine
 from harness.results import folder as folders
@@ -41,12 +42,23 @@ class Listen:
 class Outcome:
     summaries: dict[Path, list[Summary]] = field(default_factory=dict)  # by result folder
     interrupted: bool = False
+    was_refused: bool = False  # some service's file or commands have a mistake
+
+    def code(self, of_the_runs: Exit) -> Exit:
+        return Exit.INTERRUPTED if self.interrupted else Exit.BAD_INPUT if self.was_refused else of_the_runs
 
 
 def refuse_impossible(runs: Sequence[Run], choice: ServerChoice, listen: Listen) -> None:
     if listen.remote and not (choice.postgres and choice.redis):
         raise BadInput("--expect-workers needs --postgres and --redis, at addresses that the workers can reach")
     for run in runs:
+        if isinstance(run.spec, Service) and listen.remote:
+            raise BadInput(f"{run.spec.name}: a service is driven from this machine; leave out --expect-workers")
+        if isinstance(run.spec, Service) and not run.spec.is_running and (choice.postgres or choice.redis):
+            raise BadInput(
+                f"{run.spec.name}: a service gets private servers, since nothing keeps it away from other data; "
+                "leave out --postgres and --redis, and their environment variables"
+            )
         if choice.redis and run.workload.maxmemory:
             raise BadInput(f"{run.workload_name}: maxmemory would reconfigure your Redis; run it without --redis")
         if choice.postgres and run.workload.replica:
@@ -75,7 +87,8 @@ def carry_out(work: Sequence[tuple[Run, Path]], choice: ServerChoice, listen: Li
             shared = Shared(supervisor, servers, master, listen.remote, web, progress.show, _import_analysis)
             for place, (run, parent) in enumerate(work):
                 progress.begin(place, run.title)
-                summary = _one_run(shared, run, planned[place], more_runs=place + 1 < len(work))
+                summary, was_refused = _one_run(shared, run, planned[place], more_runs=place + 1 < len(work))
+                outcome.was_refused |= was_refused
                 outcome.summaries.setdefault(parent, []).append(summary)
                 try:
                     interrupts.check()
@@ -114,7 +127,7 @@ def _writing_in(folder: Path) -> Iterator[None]:
         raise Failure(f"cannot write the result in {folder}: {error.strerror or error}") from None
 
 
-def _one_run(shared: Shared, run: Run, folder: Path, more_runs: bool) -> Summary:
+def _one_run(shared: Shared, run: Run, folder: Path, more_runs: bool) -> tuple[Summary, bool]:
     from harness.load.run import Execution
 
     facts = _identity(run)
@@ -126,13 +139,14 @@ def _one_run(shared: Shared, run: Run, folder: Path, more_runs: bool) -> Summary
         )  # so that a killed run is known as one
         execution = Execution(shared, run, folder, facts)
         execution.execute(more_runs)
+        folders.write_config(folder, facts.config)  # a service's table decides how many keys there are
         folders.write_json(folder / folders.FACTS, facts.model_dump(mode="json"))
         shared.show("verifying")
         from harness.cli.verifying import verify
 
         summary = verify(folder)
         folders.write_json(folder / folders.SUMMARY, summary.model_dump(mode="json"))
-    return summary
+    return summary, execution.was_refused
 
 
 def _identity(run: Run) -> Facts:

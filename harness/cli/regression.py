@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass, replace
@@ -10,14 +11,22 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from harness.base.errors import BadInput, Exit
-from harness.catalog import plan, specs
+from harness.catalog import plan, services, specs
 from harness.catalog.plan import Run
+from harness.catalog.services import Service
 from harness.catalog.tree import Tree, is_installed
 from harness.cli import bench, offline
 from harness.results import folder as folders
 from harness.servers.embedded import ServerChoice
 
 _SUBMODULE = "160000"  # its mode in a git tree
+_NOT_IN_GIT = (
+    "node_modules",
+    ".venv",
+    "venv",
+    "vendor",
+    ".env",
+)  # what a service needs, but nothing built from its code
 
 
 @dataclass(frozen=True)
@@ -64,7 +73,7 @@ def regress(request: Request, out: Path | None, choice: ServerChoice, exports: o
     if outcome.interrupted:
         return Exit.INTERRUPTED
     newcomers = [new.spec.name for old, new in pairs if old is None]
-    return offline.check(folder / "head", folder / "base", exports, newcomers)
+    return outcome.code(offline.check(folder / "head", folder / "base", exports, newcomers))
 
 
 def _at_base(run: Run, base: str) -> Run | None:
@@ -74,6 +83,8 @@ def _at_base(run: Run, base: str) -> Run | None:
     tree = replace(new, root=new.other_root, other_root=new.root)
     if not tree.own(path).exists():
         return None
+    if isinstance(run.spec, Service):
+        return replace(run, spec=_service_at_base(run.spec, tree, base))
     # The base keeps its own defaults: a changed default is a change to judge.
     workload = run.workload.model_copy(update={"strategies": run.given_options})
     try:
@@ -82,6 +93,31 @@ def _at_base(run: Run, base: str) -> Run | None:
     except BadInput as error:
         raise BadInput(f"in {base}: {str(error).replace(f'{tree.root}/', '')}") from None
     return replace(run, spec=spec, workload=workload.model_copy(update={"strategies": spec.all_options()}))
+
+
+def _service_at_base(service: Service, tree: Tree, base: str) -> Service:
+    if service.is_running:
+        raise BadInput(f"{service.name} is already running, so regress cannot start {base}; use `check --baseline`")
+    for folder in (service.folder, *service.folder.parents):
+        for name in _NOT_IN_GIT if folder.is_relative_to(tree.other_root) else ():
+            if (folder / name).exists() and not (copy := tree.own(folder) / name).exists():
+                _copy(folder / name, copy)
+    try:
+        return services.load(Path(service.path), tree)
+    except BadInput as error:
+        raise BadInput(f"in {base}: {error}") from None
+
+
+def _copy(source: Path, target: Path) -> None:
+    """A link would let the base's `setup` change the working tree. The scripts of a Python environment name it by its
+    path, so they are pointed at the copy."""
+    if not source.is_dir():
+        shutil.copy2(source, target)
+        return
+    shutil.copytree(source, target, symlinks=True)
+    for script in target.glob("bin/*") if (target / "pyvenv.cfg").exists() else ():
+        if script.is_file() and not script.is_symlink() and b"\0" not in (text := script.read_bytes()):
+            script.write_bytes(text.replace(os.fsencode(source), os.fsencode(target)))
 
 
 def _check_out(repository: Path, commit: str, target: Path) -> None:

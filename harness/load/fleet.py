@@ -6,19 +6,29 @@ from time import monotonic_ns
 
 from harness.catalog.modules import Modules
 from harness.catalog.sources import Sources
+from harness.load.calls import CallPolicy
 from harness.load.clock import Clock
 from harness.load.messages import TakeJob
 from harness.load.node import OUTSIDER, LoadNode
-from harness.load.policy import ActiveFaults, CallPolicy
+from harness.load.policy import ActiveFaults
 from harness.load.recorder import Recorder
+from harness.load.traced_read import TracedRead
+from harness.load.users import Session
+from harness.model import tables
+from harness.model.kinds import EXTERNAL_WRITE
+from harness.results.records import UNSETTLED
 from harness.seam.node import Connections
+from harness.seam.operations import Write
+from harness.servers import postgres
 from harness.servers.addresses import Addresses
-from harness.workload.faults import Damage
+from harness.workload.faults import Damage, Firing
 
 _SECONDS_FOR_SPARES = 20
 
 
 class Fleet:
+    new_read = TracedRead
+
     def __init__(
         self, job: TakeJob, addresses: Addresses, clock: Clock, recorder: Recorder, faults: ActiveFaults
     ) -> None:
@@ -52,15 +62,37 @@ class Fleet:
             await outsider.primary.fill()
         await self._import_for_successors()
 
-    def has(self, number: int) -> bool:
-        return any(node.number == number for node in self.nodes)
+    def new_write(self, node: LoadNode, product: int, number: int, user: int, session: Session, kind: int) -> Write:
+        return Write(self.outsider if kind == EXTERNAL_WRITE else node, product, number, user, session, kind)
 
-    def replace(self, successor: LoadNode) -> LoadNode:
-        """Returns the node that had its number."""
+    async def settle(self, change: Write) -> None:
+        try:
+            async with asyncio.timeout(3):
+                pool = self.outsider.primary
+                while await pool.run("fetch", postgres.END_BACKEND, change.in_doubt):
+                    await asyncio.sleep(0.001)
+                if row := await pool.run("fetchrow", tables.FIND_WRITE, change.write_id):
+                    change.versions = tuple(row)
+                    change.note_commit()
+        except postgres.LOST_CONNECTION:
+            change.outcome = UNSETTLED
+
+    async def stand_by(self, number: int, life: int) -> LoadNode:
+        successor = self.build(number, life)
+        successor.on_standby = True
+        await successor.start()
+        return successor
+
+    def replace(self, successor: LoadNode, firing: Firing) -> LoadNode:
         place = [node.number for node in self.nodes].index(successor.number)
-        predecessor, self.nodes[place] = self.nodes[place], successor
+        victim, self.nodes[place] = self.nodes[place], successor
         successor.on_standby = False
-        return predecessor
+        successor.keep_polling()
+        firing.count("timers", len(victim.tasks.pending))
+        return victim
+
+    async def bury(self, victim: LoadNode) -> None:
+        await victim.die()
 
     async def _import_for_successors(self) -> None:
         """Importing under load would hold up the other nodes."""

@@ -4,7 +4,7 @@ from collections import deque
 from time import monotonic_ns
 from typing import Any
 
-from harness.load.policy import CallPolicy
+from harness.load.calls import CallPolicy
 from harness.results.records import APPLIED, FAILED
 from harness.seam.messages import Listener, Message
 from harness.seam.node import CacheFault

@@ -70,10 +70,10 @@ class Master:
         self._waiting: dict[str, str] = {}  # workers that have said hello, with their versions
         self._returning: int | None = None  # how many remote workers the next run can count on
         self._answers: dict[tuple[str, str], Any] = {}
-        self._failure: str | None = None
+        self._failure: Failure | None = None
         self._news = Event()
         self._checked = 0.0
-        for kind in ("hello", "answer", "records", "failed"):
+        for kind in ("hello", "answer", "records", "failed", "refused"):
             self.runner.register_message(kind, self._on_message)
 
     def wait(
@@ -100,7 +100,7 @@ class Master:
             raise Failure(f"a worker has stalebench {max(theirs - {ours})}, and the master has {ours}")
 
     def ask_each(
-        self, requests: Sequence[Request[Answer]], seconds: float = 120, watch_for_failure: bool = True
+        self, requests: Sequence[Request[Answer]], seconds: float | None = 120, watch_for_failure: bool = True
     ) -> list[Answer]:
         """One request for each worker, or for the first few."""
         asked = dict(zip(self.workers, requests, strict=False))
@@ -110,7 +110,9 @@ class Master:
         self.wait(lambda: all((w, r.name) in self._answers for w, r in asked.items()), seconds, what, watch_for_failure)
         return [request.decode_answer(self._answers.pop((worker, request.name))) for worker, request in asked.items()]
 
-    def ask_all(self, request: Request[Answer], seconds: float = 120, watch_for_failure: bool = True) -> list[Answer]:
+    def ask_all(
+        self, request: Request[Answer], seconds: float | None = 120, watch_for_failure: bool = True
+    ) -> list[Answer]:
         return self.ask_each([request] * len(self.workers), seconds, watch_for_failure)
 
     def spawn_users(self, users: int) -> None:
@@ -187,7 +189,7 @@ class Master:
             self._checked = time.monotonic()
             self.on_wait()  # first: a dead server is the cause of what the workers then report
         if self._failure:
-            raise Failure(self._failure)
+            raise self._failure
         for place, worker in enumerate(self.workers):
             if not self._is_alive(worker):
                 raise Failure(f"worker {place + 1} was lost: it stopped sending heartbeats")
@@ -202,10 +204,12 @@ class Master:
             name, answer = msg.data
             self._answers[worker, name] = answer
         elif msg.type == "failed":
-            self._failure = self._failure or f"worker {self.workers.index(worker) + 1}: {msg.data.rstrip()}"
+            self._failure = self._failure or Failure(f"worker {self.workers.index(worker) + 1}: {msg.data.rstrip()}")
+        elif msg.type == "refused":
+            self._failure = self._failure or BadInput(msg.data)
         else:
             try:
                 self.on_records(self.workers.index(worker), Batch(*msg.data))
             except OSError as error:
-                self._failure = f"the history could not be written: {error.strerror}"
+                self._failure = Failure(f"the history could not be written: {error.strerror}")
         self._news.set()

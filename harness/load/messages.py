@@ -11,8 +11,11 @@ from typing import Any, Generic, TypeVar, get_args
 
 from pydantic import TypeAdapter
 
+from harness.catalog.services import Service
 from harness.catalog.specs import Spec
 from harness.results.facts import EndFacts, SerialFacts, WindowFacts
+from harness.service.deployment import Prepared
+from harness.service.rows import Rows
 from harness.workload.schema import Workload
 
 Answer = TypeVar("Answer")
@@ -56,6 +59,15 @@ class TakeJob(Request[None]):
     epoch_ns: int  # the master's time of day when the worker's clock reads 0
 
 
+@dataclass(frozen=True)
+class TakeServiceJob(Request[None]):
+    run_name: str
+    workload: Workload
+    service: Service
+    index: int
+    target: Prepared | Rows  # only its rows are known of a service that is already running
+
+
 class SetUp(Request[None]):
     """On the first worker only."""
 
@@ -95,7 +107,7 @@ class HandIn(Request[None]):
     """After a failure: send the records that there are."""
 
 
-class ReplaySerially(Request[SerialFacts]):
+class ReplaySerially(Request[SerialFacts | None]):
     """On the first worker only."""
 
 

@@ -10,8 +10,8 @@ from typing import Any
 from harness.base.units import nanoseconds
 from harness.catalog.modules import Modules
 from harness.catalog.specs import Spec
+from harness.load.calls import CallPolicy
 from harness.load.inbox import Inbox
-from harness.load.policy import CallPolicy
 from harness.model.layout import Layout, subject_of
 from harness.results.records import LOAD, LOST_TIMER
 from harness.seam.messages import Listener, Message

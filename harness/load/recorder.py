@@ -11,25 +11,24 @@ from zlib import crc32
 
 from redis.exceptions import NoScriptError, OutOfMemoryError
 
+from harness.load.policy import Counts
 from harness.model import values
 from harness.model.kinds import NONE
 from harness.model.layout import Layout, as_text, row_of, subject_of
+from harness.proxy.trace import result_of
 from harness.results.facts import ErrorKind
 from harness.results.records import (
     APPLIED,
     CACHE,
     FAILED,
     MESSAGE,
-    MISSED,
     PUBLISHES,
     READER,
     REDIS,
-    REFUSED,
-    UNCLEAR,
     Batch,
     pack_call,
 )
-from harness.seam.commands import CHANGE_NOTHING, DELETES, SCRIPTS, keys_of, without_transaction
+from harness.seam.commands import CHANGE_NOTHING, DELETES, keys_of, without_transaction
 from harness.seam.node import Injected
 from harness.seam.operations import Write
 from harness.seam.origin import Origin
@@ -47,19 +46,21 @@ class _FromRedis(Origin):
     actor = REDIS
 
 
-class Recorder:
+class Recorder(Counts):
     def __init__(self, layout: Layout, memory_is_limited: bool) -> None:
         self.layout, self._memory_is_limited = layout, memory_is_limited
         self.operations = bytearray()
         self.calls = bytearray()
-        self.commands = self.queries = self.stalled_ns = 0
+        self.wire = bytearray()
+        self.requests = 0  # to a service
         self.left_seam = False
         self.errors: dict[tuple[Any, ...], ErrorKind] = {}
 
     def take(self) -> Batch:
-        batch = Batch(bytes(self.operations), bytes(self.calls))
+        batch = Batch(bytes(self.operations), bytes(self.calls), bytes(self.wire))
         self.operations.clear()
         self.calls.clear()
+        self.wire.clear()
         return batch
 
     def call(
@@ -88,15 +89,7 @@ class Recorder:
             if name in CHANGE_NOTHING:
                 continue
             keys = keys_of(command)
-            result = APPLIED
-            if replies is None or isinstance(reply, Exception):
-                result = FAILED
-            elif (reply is None and name == "SET" and "GET" not in command[3:]) or (reply == 0 and name == "SETNX"):
-                result = REFUSED
-            elif name in SCRIPTS and not reply:
-                result = UNCLEAR
-            elif name in DELETES and not reply:
-                result = MISSED
+            result = FAILED if replies is None else result_of(command, reply)
             if isinstance(reply, NoScriptError):
                 continue  # the script follows in full
             if name in PUBLISHES:

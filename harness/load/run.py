@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.base import limits
-from harness.base.errors import Failure, Interrupted
+from harness.base.errors import BadInput, Failure, Interrupted
 from harness.base.units import nanoseconds
 from harness.catalog.plan import Run
+from harness.catalog.specs import Spec
 from harness.load import same_servers
 from harness.load.control import Control
 from harness.load.master import Master, Offset
@@ -22,9 +23,10 @@ from harness.load.messages import (
     RunWindow,
     SetUp,
     StartNodes,
-    TakeJob,
     TakeMark,
 )
+from harness.load.service_control import BorrowingControl, ServiceControl
+from harness.load.strategy_control import StrategyControl
 from harness.load.web import WebView
 from harness.model.layout import Layout, new_run_name
 from harness.results.facts import EndFacts, Facts, Observed, WindowFacts, WorkerFacts
@@ -60,22 +62,34 @@ class Execution:
         self._offsets = [Offset()] * run.workload.workers
         self._start_ns = 0
         self._stage = "starting"
-        self.interrupted = False
+        self.interrupted = self.was_refused = False
+        self._folder = folder
         self._facts = facts
 
     def execute(self, more_runs: bool) -> None:
         """It fills in the facts. After a failure, whatever was recorded is saved, as an invalid run."""
         self._master.on_wait, self._master.on_records = self._on_wait, self._on_records
-        self._control = Control(self._master, self._run, self._layout)
+        self._control = self._new_control()
         with contextlib.ExitStack() as cleanup:
             try:
                 self._prepare(cleanup)
-                self._facts.observed = self._apply_load()
+                observed = self._apply_load()
+                self._shared.show("matching calls to operations")
+                self._facts.problems += self._control.complete(observed, self._spool, self._starts())
+                self._facts.observed = observed
             except Failure as failure:
                 self._salvage(failure)
             finally:
                 self._clean_up(more_runs)
         self._spool.finish(self._starts(), self._control.evictions, self._start_ns)
+
+    def _new_control(self) -> Control:
+        spec, common = self._run.spec, (self._master, self._run, self._layout)
+        if isinstance(spec, Spec):
+            return StrategyControl(*common, spec)
+        if spec.is_running:
+            return BorrowingControl(*common, spec, self._folder, self._shared.show)
+        return ServiceControl(*common, spec, self._folder, self._shared.supervisor.private)
 
     def _starts(self) -> list[int]:
         """The start of the run on each worker's clock."""
@@ -89,6 +103,7 @@ class Execution:
         shared.servers.wait()
         shared.while_workers_start()
         self._facts.versions |= self._control.create(addresses)
+        self._facts.config = self._control.workload
         if workload.replica:
             self._start_workers(cleanup.enter_context(shared.servers.replica(workload.replica.delay)))
         self._stage = f"waiting for {workload.workers} workers on port {master.port}" if shared.remote else "starting"
@@ -98,9 +113,9 @@ class Execution:
             self._check_same_servers(addresses)
             self._offsets = master.offsets()
         epochs = [time.time_ns() - time.monotonic_ns() - offset.middle for offset in self._offsets]
-        master.ask_each([TakeJob(self._layout.name, workload, self._run.spec, *each) for each in enumerate(epochs)])
+        master.ask_each([self._control.job(*each) for each in enumerate(epochs)])
         master.ask_each([SetUp()], seconds=60)
-        master.ask_all(StartNodes(), seconds=60)
+        master.ask_all(StartNodes(), self._control.seconds_to_start_nodes)
         master.spawn_users(workload.users)
         self._control.limit_memory()
 
@@ -116,7 +131,8 @@ class Execution:
         head_start_ns = _HEAD_START_NS * (10 if self._shared.remote else 1) + _HEAD_START_NS_PER_USER * workload.users
         self._start_ns = time.monotonic_ns() + head_start_ns
         self._stage = "running"
-        self._control.start_watching(self._start_ns + nanoseconds(workload.warmup))
+        measured_ns = self._start_ns + nanoseconds(workload.warmup)
+        self._control.start_watching(measured_ns, measured_ns + nanoseconds(workload.duration))
         length = head_start_ns / 1e9 + (workload.warmup + workload.duration).total_seconds()
         windows = master.ask_each([RunWindow(start_ns) for start_ns in self._starts()], seconds=length + 30)
         self._stage = "draining"
@@ -147,14 +163,15 @@ class Execution:
         )
 
     def _salvage(self, failure: Failure) -> None:
-        self.interrupted = isinstance(failure, Interrupted)
-        if not self.interrupted:
+        self.interrupted, self.was_refused = isinstance(failure, Interrupted), isinstance(failure, BadInput)
+        if not (self.interrupted or self.was_refused):
             try:
                 time.sleep(0.1)
                 self._check_processes()  # a death explains more than the errors that follow from it
             except Failure as death:
                 failure = death
-        self._facts.problems.append(limits.named_in(str(failure)) or redact(str(failure)))
+        problem = redact(str(failure)).removeprefix(f"{self._run.spec.name}: ")
+        self._facts.problems.append(limits.named_in(problem) or problem)
         if self._start_ns:
             with contextlib.suppress(Failure):
                 self._master.ask_all(HandIn(), seconds=1, watch_for_failure=False)
@@ -193,11 +210,12 @@ class Execution:
         samples, behind = self._control.sampled_so_far()
         if self._shared.web:
             self._shared.web.show_samples(samples, behind)
-        status = self._stage
+        status = self._control.stage if self._stage == "starting" else self._stage
         if status == "running":
             elapsed = (time.monotonic_ns() - self._start_ns) / 1e9 - self._workload.warmup.total_seconds()
             status = "warming up" if elapsed < 0 else f"{elapsed:.0f}/{self._workload.duration.total_seconds():.0f} s"
-            status += f", {self._spool.operations:,} operations, {behind} of {samples:,} samples behind"
+            status += f", {self._spool.operations:,} operations"
+            status += f", {behind} of {samples:,} samples behind" if samples else ""
         self._shared.show(status)
 
 

@@ -2,33 +2,36 @@
 
 import asyncio
 import itertools
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
 from time import monotonic_ns
-from typing import Any
+from typing import Any, Protocol
 
 from harness.base.units import nanoseconds
 from harness.catalog.modules import running
 from harness.load.clock import Clock
-from harness.load.fleet import Fleet
-from harness.load.node import LoadNode
 from harness.load.recorder import Recorder
-from harness.load.traced_read import TracedRead
-from harness.model import tables
-from harness.model.kinds import EXTERNAL_WRITE, OPS, READ, READS
-from harness.results.records import CRASHED, DAMAGED, OK, TIMEOUT, UNSETTLED, pack_never_started
+from harness.load.schedule import Window
+from harness.model.kinds import OPS, READ, READS
+from harness.results.records import CRASHED, DAMAGED, OK, TIMEOUT, pack_never_started
 from harness.seam.operations import Operation, Write
-from harness.servers import postgres
 from harness.workload.arrivals import Arrivals
 from harness.workload.schema import Workload
 
 MAX_NEVER_STARTED = 300_000  # then the rate is out of reach, and listing the rest would take for ever
 
 
-@dataclass(slots=True)
-class Window:
-    start_ns: int  # of the warm-up
-    measured_ns: int
-    end_ns: int
+Session = dict[str, Any]
+Settler = Callable[[Write], Awaitable[None]]  # finds out whether a commit that was never answered took effect
+
+
+class Nodes(Protocol):
+    """A worker's nodes, of a strategy or of a service."""
+
+    @property
+    def nodes(self) -> Sequence[Any]: ...
+    @property
+    def new_read(self) -> Callable[[Any, int, int, Session, int], Operation]: ...
+    def new_write(self, node: Any, product: int, number: int, user: int, session: Session, kind: int) -> Operation: ...
 
 
 class User:
@@ -37,13 +40,22 @@ class User:
 
     def __init__(self, number: int) -> None:
         self.number = number
-        self.session: dict[str, Any] = {}
+        self.session: Session = {}
         self.task: Any = asyncio.current_task()
         self.interrupted = OK
 
 
 class Users:
-    def __init__(self, workload: Workload, worker: int, clock: Clock, recorder: Recorder, fleet: Fleet) -> None:
+    def __init__(
+        self,
+        workload: Workload,
+        worker: int,
+        clock: Clock,
+        recorder: Recorder,
+        fleet: Nodes,
+        settler: Settler | None = None,
+    ) -> None:
+        self._settler = settler
         self.ready = 0
         self.settling: set[asyncio.Task[None]] = set()
         self.never_started = 0
@@ -60,6 +72,7 @@ class Users:
     async def run(self, number: int) -> None:
         user, recorder, busy = User(number), self._recorder, self._busy
         nodes, until, closed_loop = self._fleet.nodes, self._clock.until, self._closed_loop
+        new_read, new_write = self._fleet.new_read, self._fleet.new_write
         arrivals, turn = self._arrivals.of(number), number
         self.ready += 1
         window = await self._window
@@ -81,11 +94,11 @@ class Users:
             own_due, lag = due, start - (due if due > free else free)
             while True:  # once, or twice to read back
                 turn += 1  # as behind a load balancer
-                node, calls = nodes[turn % len(nodes)], recorder.commands + recorder.queries
+                node, calls = nodes[turn % len(nodes)], recorder.commands + recorder.queries + recorder.requests
                 user.operation = operation = (
-                    TracedRead(node, item, number, user.session, kind)
+                    new_read(node, item, number, user.session, kind)
                     if kind in READS
-                    else self._write(user, node, kind, item)
+                    else new_write(node, item, next(self._write_ids), number, user.session, kind)
                 )
                 busy.add(user)
                 await operation.perform(start)
@@ -96,7 +109,7 @@ class Users:
                     await asyncio.sleep(0)  # a call can fail without ever waiting
                 else:
                     recorder.operations += operation.record(own_due, lag)
-                    if calls == recorder.commands + recorder.queries:
+                    if calls == recorder.commands + recorder.queries + recorder.requests:
                         await asyncio.sleep(0)  # it did no I/O, and must not keep the loop to itself
                 if not read_back:
                     break
@@ -110,16 +123,12 @@ class Users:
             if user.operation.start_ns < too_old:
                 _interrupt(user, TIMEOUT)
 
-    def crash(self, node: LoadNode) -> int:
+    def crash(self, node: object) -> int:
         """Returns how many operations it ended."""
         victims = [user for user in self._busy if user.operation.node is node]
         for user in victims:
             _interrupt(user, CRASHED)
         return len(victims)
-
-    def _write(self, user: User, node: LoadNode, kind: int, product: int) -> Write:
-        writer = self._fleet.outsider if kind == EXTERNAL_WRITE else node
-        return Write(writer, product, next(self._write_ids), user.number, user.session, kind)
 
     def _record_failure(self, user: User, operation: Operation, due: int, lag: int) -> None:
         if operation.error and user.interrupted != CRASHED:
@@ -139,17 +148,8 @@ class Users:
             self._recorder.operations += operation.record(due, lag)
 
     async def _settle(self, change: Write, due: int, lag: int) -> None:
-        """Ask the database whether a commit whose answer never came took effect."""
-        try:
-            async with asyncio.timeout(3):
-                pool = self._fleet.outsider.primary
-                while await pool.run("fetch", postgres.END_BACKEND, change.in_doubt):
-                    await asyncio.sleep(0.001)
-                if row := await pool.run("fetchrow", tables.FIND_WRITE, change.write_id):
-                    change.versions = tuple(row)
-                    change.note_commit()
-        except postgres.LOST_CONNECTION:
-            change.outcome = UNSETTLED
+        assert self._settler
+        await self._settler(change)
         self._recorder.operations += change.record(due, lag)
 
     async def _give_up(self, user: User, kind: int, item: int, due: int, window: Window) -> None:

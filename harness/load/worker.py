@@ -18,9 +18,12 @@ from locust.env import Environment
 from locust.runners import WorkerRunner
 
 from harness.base import limits
-from harness.base.errors import Exit, Failure
+from harness.base.errors import BadInput, Exit, Failure
 from harness.load import messages, same_servers
 from harness.load.generator import Generator
+from harness.load.service_generator import ServiceGenerator
+from harness.load.strategy_generator import StrategyGenerator
+from harness.results.records import Batch
 from harness.servers.addresses import Addresses, redact
 from harness.servers.processes import ANOTHER_RUN
 
@@ -101,7 +104,7 @@ class Worker:
         try:
             answer = request.encode_answer(await self._carry_out(request))
         except Failure as failure:
-            self._tell_from_the_loop("failed", redact(str(failure)))
+            self._tell_from_the_loop("refused" if isinstance(failure, BadInput) else "failed", redact(str(failure)))
         except BaseException as error:
             frames = "".join(traceback.format_tb(error.__traceback__)[-2:])
             self._tell_from_the_loop("failed", redact(f"{type(error).__name__}: {error}\n{frames}"))
@@ -113,13 +116,16 @@ class Worker:
             case messages.TakeMark(run_name, mark):
                 await same_servers.take_mark(self._addresses, run_name, mark)
             case messages.TakeJob():
-                self._generator = Generator(
-                    request, self._addresses, lambda batch: self._tell_from_the_loop("records", tuple(batch))
-                )
+                self._generator = StrategyGenerator(request, self._addresses, self._send_records)
+            case messages.TakeServiceJob():
+                self._generator = ServiceGenerator(request, self._addresses, self._send_records)
             case _:
                 assert self._generator
                 return await self._generator.answer(request)
         return None
+
+    def _send_records(self, batch: Batch) -> None:
+        self._tell_from_the_loop("records", tuple(batch))
 
     def _tell(self, kind: str, content: Any) -> None:
         self._runner.send_message(kind, content)

@@ -28,7 +28,8 @@ WHERE starts_with(slot_name, $1)
 """
 
 
-async def in_redis(redis: Any, pattern: str, peeker: PeekingNode) -> RedisMemory:
+async def in_redis(redis: Any, pattern: str, peeker: PeekingNode | None) -> RedisMemory:
+    """Without a `peeker`, nothing tells entries from overhead."""
     keys = await keyspace.scan(redis, pattern)
     total = overhead = 0.0
     entries = 0
@@ -37,7 +38,8 @@ async def in_redis(redis: Any, pattern: str, peeker: PeekingNode) -> RedisMemory
     for sample, scale, sizes in strata:
         verdicts: list[bool | None] = []
         for first in range(0, len(sample), _BATCH):
-            verdicts += await _are_entries(redis, peeker, sample[first : first + _BATCH])
+            batch = sample[first : first + _BATCH]
+            verdicts += await _are_entries(redis, peeker, batch) if peeker else [None] * len(batch)
         judged = [(size, verdict) for size, verdict in zip(sizes, verdicts, strict=True) if verdict is not None]
         spare_share = sum(size for size, is_entry in judged if not is_entry) / (sum(size for size, _ in judged) or 1)
         total += scale * sum(sizes)

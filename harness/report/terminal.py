@@ -81,7 +81,8 @@ def _staleness_rows(found: Figures) -> Iterator[tuple[str, str]]:
         yield "  why", "\n".join(f"{percent(count / stale.reads)} {CAUSES[name]}" for count, name in causes)
     yield "Behind", f"{percent(found.behind.rate)} of reads were older than a commit, returned or not"
     behind = f"{number(sampled.behind)} of {sampled.samples:,} found the cache behind the database"
-    yield "Live samples", f"{behind}; {number(sampled.stuck)} still were 1 s later"
+    if sampled.samples:
+        yield "Live samples", f"{behind}; {number(sampled.stuck)} still were 1 s later"
     missed = f"{violations.read_your_writes:,} reads missed the user's own write"
     yield "Sessions", f"{missed}; {violations.monotonic_reads:,} went back in time"
     yield "Wrong values", f"{violations.wrong_value:,}"
@@ -96,10 +97,11 @@ def _cost_rows(found: Figures) -> Iterator[tuple[str, str]]:
     yield "Hit ratio", percent(found.hit_ratio)
     queries, commands = number(load.db_queries_per_second), number(load.cache_commands_per_second)
     yield "Server load", f"{queries} database queries/s, {commands} Redis commands/s"
-    yield "Redis memory", f"{size(memory.cache_bytes)}, of which {size(memory.overhead_bytes)} is overhead"
+    overhead = "" if memory.overhead_bytes is None else f", of which {size(memory.overhead_bytes)} is overhead"
+    yield "Redis memory", f"{size(memory.cache_bytes)}{overhead}"
     beside = {
-        f"{memory.pending_timers:,} pending timers": memory.pending_timers,
-        f"{memory.table_rows:,} queued rows": memory.table_rows,
+        f"{number(memory.pending_timers)} pending timers": memory.pending_timers,
+        f"{number(memory.table_rows)} queued rows": memory.table_rows,
         f"{size(memory.retained_wal_bytes)} of retained WAL": memory.retained_wal_bytes,
         f"{number(memory.evictions)} evictions": memory.evictions,
     }
@@ -178,7 +180,8 @@ def _show_errors(out: Console, runs: Sequence[Summary]) -> None:
                 alike.setdefault((run.strategy, error.traceback or error.message), []).append(error)
     for (strategy, _), errors in alike.items():
         first, count = errors[0], sum(error.count for error in errors)
-        out.print(f"\n{strategy}: {count:,} errors in {first.during}. Traceback of the first:", style="red")
+        shown = "Traceback of the first" if first.traceback else "The first"
+        out.print(f"\n{strategy}: {count:,} errors in {first.during}. {shown}:", style="red")
         out.print(f"{first.traceback}{first.message}", soft_wrap=True)
 
 

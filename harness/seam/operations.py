@@ -1,12 +1,12 @@
 """The Query and Change that a strategy is handed. Load runs, probes and races all perform and record them here."""
 
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import asyncpg
 
-from harness.catalog.modules import running
+from harness.catalog.modules import Modules, running
 from harness.model import tables, values
 from harness.model.kinds import EXTERNAL_WRITE, NONE, READ, WRITE
 from harness.results.records import (
@@ -36,8 +36,20 @@ class InjectedRollback(RolledBack, Injected):
     pass
 
 
+class Site(Protocol):
+    """What any operation needs of its node."""
+
+    @property
+    def number(self) -> int: ...
+    @property
+    def modules(self) -> Modules | None: ...
+    @property
+    def now_ns(self) -> Callable[[], int]: ...
+    def is_injected(self, error: BaseException) -> bool: ...
+
+
 class Operation(Origin):
-    node: Node
+    node: Site
     kind: int
     item: int
     outcome = OK
@@ -84,6 +96,7 @@ class Operation(Origin):
 
 
 class Read(Query, Operation):
+    node: Node
     actor = READER
 
     def __init__(self, node: Node, item: int, user: int, session: dict[str, Any], kind: int = READ) -> None:
@@ -132,6 +145,7 @@ class Read(Query, Operation):
 
 
 class Write(Change, Operation):
+    node: Node
     actor = WRITER
     in_doubt: int | None = None  # the backend that was sent the commit and has not answered
     holds_lock = False

@@ -24,7 +24,7 @@ class Analysis:
         self.events = feed.follow(facts, history, calls)
         self.dead_work = dead_work.find(workload, observed, history, calls)
         self.stale = causes.stale_reads(history, self.verdicts)
-        traced = not observed.own_connection
+        traced = observed.is_traced
         causes.add_causes(self.stale, history, self.verdicts, calls, self.events, self.dead_work, traced)
         self.episodes = episodes.gather(self.stale)
         expires = observed.serial.entry_expires if observed.serial else None

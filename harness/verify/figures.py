@@ -39,7 +39,7 @@ def of(analysis: Analysis) -> Figures:
     behind = _count(verdicts.behind & measured)
     return Figures(
         ops=ops,
-        hit_ratio=_ratio(hits, ops.reads),
+        hit_ratio=None if observed.service and not observed.service.hits_are_seen else _ratio(hits, ops.reads),
         stale=_stale(analysis, ops),
         behind=Behind(reads=behind, rate=_ratio(behind, ops.reads)),
         violations=Violations(
@@ -117,6 +117,8 @@ def _sampled(sampled: SampleFacts, hits: int) -> Sampled:
 
 
 def _server_load(workload: Workload, observed: Observed, ops: Ops) -> ServerLoad:
+    if observed.service and observed.service.is_running:
+        return ServerLoad(**dict.fromkeys(ServerLoad.model_fields))
     seconds, operations = workload.duration.total_seconds(), ops.reads + ops.writes + ops.errors
     queries, commands = sum(w.queries for w in observed.workers), sum(w.commands for w in observed.workers)
     return ServerLoad(
@@ -129,6 +131,9 @@ def _server_load(workload: Workload, observed: Observed, ops: Ops) -> ServerLoad
 
 def _memory(observed: Observed, hits: int) -> Memory:
     memory = observed.memory
+    if observed.service:
+        seen = {} if observed.service.is_running else memory.model_dump(include={"keys", "cache_bytes", "evictions"})
+        return Memory(**dict.fromkeys(Memory.model_fields) | seen)
     keys_lie_elsewhere = not memory.keys and observed.own_connection
     entries_unseen = observed.sampled.error or (hits and not memory.entries_seen)
     return Memory(

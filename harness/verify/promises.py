@@ -31,11 +31,13 @@ class Evidence:
     was_tested: bool = True  # some read could have broken it
     has_errors: bool = False  # timeouts, or errors that nothing injected
     too_short: bool = False
+    has_a_cache: bool = True
 
 
 def verdict(promise: Promise, conditions: Set[str], evidence: Evidence) -> PromiseVerdict:
     doubts = {
         "no read came after a write that it could have missed": not evidence.was_tested,
+        "it used no cache": not evidence.has_a_cache,
         "operations failed or timed out": evidence.has_errors,
         "Redis was full and refused invalidations": evidence.excused > 0,
         "the run is too short for its TTL": evidence.too_short,
@@ -65,6 +67,7 @@ class VerifiedRun:
     valid: bool
     doubt_ns: int
     longest_age_ns: int  # that the TTL allows
+    has_a_cache: bool = True
 
     def judge(self, promise: Promise) -> PromiseVerdict:
         workload, figures, guarantee = self.workload, self.figures, promise.guarantee
@@ -84,6 +87,7 @@ class VerifiedRun:
             was_tested=self._reads_after_writes(by_their_user=guarantee == "read_your_writes"),
             has_errors=figures.ops.timeouts > 0 or any(not error.injected for error in self.errors),
             too_short=guarantee == "age_within_ttl" and too_short,
+            has_a_cache=self.has_a_cache,
         )
         return verdict(promise, workload.conditions, evidence)
 

@@ -8,7 +8,7 @@ import pandas as pd
 from harness.base.units import nanoseconds
 from harness.promise import Promise
 from harness.results import code, thresholds
-from harness.results.facts import ErrorKind, Facts, Identity, Observed
+from harness.results.facts import ErrorKind, Facts, Identity, Observed, ServiceFacts
 from harness.results.figures import Figures
 from harness.results.summary import Curves, Summary
 from harness.verify import curves, faults, figures, promises, timelines, validity
@@ -41,7 +41,15 @@ def summarise(facts: Facts, history: History, calls: pd.DataFrame) -> Summary:
     pace = validity.Pace.of(workload, observed, history, found)
     problems = validity.problems(facts, observed, history, found, reviews, pace)
     run = promises.VerifiedRun(
-        workload, history, calls, found, errors, not problems, observed.clock_doubt_ns, analysis.longest_age_ns
+        workload,
+        history,
+        calls,
+        found,
+        errors,
+        not problems,
+        observed.clock_doubt_ns,
+        analysis.longest_age_ns,
+        has_a_cache=not observed.service or observed.service.has_a_cache,
     )
     return Summary(
         **_description(facts),
@@ -50,7 +58,7 @@ def summarise(facts: Facts, history: History, calls: pd.DataFrame) -> Summary:
         figures=found,
         faults=reviews,
         errors=errors,
-        worst=timelines.worst(analysis.episodes, history, calls),
+        worst=timelines.worst(analysis.episodes, history, calls, observed.service),
         curves=Curves(
             over_time=curves.over_time(
                 history, analysis.verdicts, nanoseconds(workload.warmup), nanoseconds(workload.duration)
@@ -95,7 +103,20 @@ def _notes(observed: Observed, found: Figures, errors: Sequence[ErrorKind], pace
         yield "the sampler found no entries; a strategy with its own key layout needs peek()"
     if observed.own_connection:
         yield "the strategy has its own Redis connection, which delays, faults and tracing cannot reach"
+    if observed.service:
+        yield from _notes_on(observed.service)
     if not all(worker.drained for worker in observed.workers):
         yield "timers or feed events were still pending after the drain"
     if found.memory.evictions == 0 and found.hit_ratio and not errors:
         yield "Redis evicted nothing; lower maxmemory"
+
+
+def _notes_on(service: ServiceFacts) -> Iterator[str]:
+    if service.is_running:
+        yield "its servers are out of reach, so no delay was injected, and causes, hits and costs are not known"
+    elif not service.hits_are_seen:
+        yield "its SQL does not show which reads loaded their row, so the hit ratio is not known"
+    if not service.has_a_cache:
+        yield "it sent no command to REDIS_URL, and its reads ask the database; if that is meant, set `redis: false`"
+    if service.answered_early:
+        yield f"{service.answered_early:,} writes were answered before they had committed"

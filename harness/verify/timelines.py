@@ -12,9 +12,10 @@ import pandas as pd
 
 from harness.model import kinds
 from harness.model.kinds import NONE
-from harness.model.layout import subject_name
+from harness.model.layout import row_of, subject_name
 from harness.model.versioned import Versioned
 from harness.results import records
+from harness.results.facts import ServiceFacts
 from harness.results.records import CAUSES
 from harness.results.summary import Episode, Moment
 from harness.verify.history import History
@@ -31,12 +32,14 @@ class _Event(NamedTuple):
     what: str
 
 
-def worst(episodes: pd.DataFrame, history: History, calls: pd.DataFrame) -> list[Episode]:
+def worst(
+    episodes: pd.DataFrame, history: History, calls: pd.DataFrame, service: ServiceFacts | None = None
+) -> list[Episode]:
     """Those that lasted longest. An episode's cause is that of its last read."""
-    return [_timeline(episode, history, calls) for episode in episodes.nlargest(WORST, "age_ns").itertuples()]
+    return [_timeline(each, history, calls, service) for each in episodes.nlargest(WORST, "age_ns").itertuples()]
 
 
-def _timeline(episode: Any, history: History, calls: pd.DataFrame) -> Episode:
+def _timeline(episode: Any, history: History, calls: pd.DataFrame, service: ServiceFacts | None) -> Episode:
     newer, related = _newer_commits(episode, history), calls[calls.subject == episode.subject]
     fill = None if episode.fill == NONE else next(related.loc[[episode.fill]].itertuples())
     commit_ns, read_start_ns = history.commit_ns[episode.write], history.start_ns[episode.row]
@@ -59,7 +62,7 @@ def _timeline(episode: Any, history: History, calls: pd.DataFrame) -> Episode:
         events.append(event)
 
     return Episode(
-        key=subject_name(episode.subject),
+        key=f"key {service.key(row_of(episode.subject)[0])}" if service else subject_name(episode.subject),
         version=episode.version,
         reads=episode.reads,
         age_ms=round(episode.age_ns / 1e6, 3),

@@ -83,9 +83,24 @@ def problems(
         *_gaps_in_the_history(facts.config, observed, history, figures),
         *_other_code_or_memory(facts, observed),
         *_missed_injections(facts.config, observed, faults),
-        overload(facts.config, pace),
+        _saturation(facts.config, observed, figures, pace) or overload(facts.config, pace),
     ]
     return list(dict.fromkeys(filter(None, found)))
+
+
+def _saturation(workload: Workload, observed: Observed, figures: Figures, pace: Pace) -> str | None:
+    """A service that waits for Redis to come back falls behind too, and that is a result."""
+    if not observed.service or workload.rate == "max" or workload.faults_doing(Damage.FAILED_COMMANDS):
+        return None
+    served = figures.ops.per_second
+    if pace.delivered >= MIN_DELIVERED and (pace.queued <= MAX_QUEUED or served >= MIN_DELIVERED * workload.rate):
+        return None
+    if workload.users < workload.ample_users or not served:
+        return None
+    return (
+        f"the service did not keep up: it served {served:,.0f} of {workload.rate:,.0f} operations a second, so the "
+        f"figures would be those of its queue; try --set rate={float(f'{served / 2:.1g}'):g}"
+    )
 
 
 def _gaps_in_the_history(workload: Workload, observed: Observed, history: History, figures: Figures) -> Iterator[str]:
