@@ -66,7 +66,7 @@ def _owners(call: WireCall, now: UnderWay, named: list[int], have_loaded: set[Op
 
     by_subject = []
     for subject in named:
-        writes = [op for op in possible(now.writes.of.get(subject, ())) if not 0 <= op.commit_ns < call.sent_ns]
+        writes = [op for op in possible(now.writes.of.get(subject, ())) if not op.has_committed_by(call.sent_ns)]
         reads = possible(now.reads.of.get(subject, ()))
         by_subject += writes[:1] if writes and (writers_too or not reads) else likeliest(reads)
     if by_subject or any(map(now.has, named)):

@@ -34,7 +34,7 @@ def match(operations: np.ndarray, wire: np.ndarray, layout: Layout, crashes: Seq
         if load.reader:
             operations["source"][load.reader.row] = load.source
     _find_places(operations, ops, timeline, subjects, loads)
-    return Matched(b"".join(map(_row_of, loads)) + Owners(timeline, subjects, commits, loads).calls(crashes), unclear)
+    return Matched(b"".join(map(_row_of, loads)) + Owners(timeline, subjects, commits, loads, crashes).calls(), unclear)
 
 
 def _ops(operations: np.ndarray, layout: Layout) -> list[Op]:

@@ -18,6 +18,7 @@ from harness.results import records
 from harness.results.records import BACKGROUND, CACHE, NO_LOAD, READER, WRITER, WireKind, pack_call
 
 _NEARLY_ALL, _SOME = 0.9, 0.1
+_WAITING_WRITES = 50  # of one subject
 _STORE_NOTHING = frozenset(
     name.encode()
     for name in (
@@ -36,6 +37,7 @@ class _Habit:
     with_a_read: int = 0
     after_a_load: int = 0
     with_a_write: int = 0
+    before_a_commit: int = 0
 
     @property
     def is_of_readers(self) -> bool:
@@ -59,19 +61,25 @@ class Commits:
             for subject in op.versions:
                 self._of[subject].append(op)
 
-    def last_before(self, subject: int, at_ns: int) -> Op | None:
+    def before(self, subject: int, at_ns: int, most: int) -> list[Op]:
+        """The latest few, oldest first."""
         writes = self._of.get(subject, [])
         place = bisect_left(writes, at_ns, key=attrgetter("commit_ns"))
-        return writes[place - 1] if place else None
+        return writes[max(0, place - most) : place]
 
     def version_at(self, subject: int, write_id: int, at_ns: int) -> int:
         write = self.by_id.get(write_id)
-        write = write if write and subject in write.versions else self.last_before(subject, at_ns)
-        return write.versions[subject] if write else FIRST_VERSION
+        writes = [write] if write and subject in write.versions else self.before(subject, at_ns, most=1)
+        return writes[0].versions[subject] if writes else FIRST_VERSION
 
 
 class Owners:
-    def __init__(self, timeline: Timeline, subjects: Subjects, commits: Commits, loads: Sequence[Load]) -> None:
+    def __init__(
+        self, timeline: Timeline, subjects: Subjects, commits: Commits, loads: Sequence[Load],
+        crashes: Sequence[tuple[int, int]],
+    ) -> None:  # fmt: skip
+        """`crashes` are each a node and a time."""
+        self._crashes = crashes
         self._timeline, self._subjects, self._commits, self._loads = timeline, subjects, commits, loads
         self._fills, self._others = bytearray(), bytearray()
         self._habits: defaultdict[int, _Habit] = defaultdict(_Habit)
@@ -79,8 +87,8 @@ class Owners:
         self._delays_ns: dict[Op, int] = {}  # of the writes that had a command after their answer
         self._unexplained = 0
 
-    def calls(self, crashes: Sequence[tuple[int, int]]) -> bytes:
-        """Packed rows. `crashes` are each a node and a time. Without its fills, every cause is unknown."""
+    def calls(self) -> bytes:
+        """Packed rows. Without its fills, every cause is unknown."""
         self._learn_habits()
         recent = RecentLoads(self._loads)
         for call, now in self._timeline:
@@ -88,7 +96,7 @@ class Owners:
                 self._place(call, now, recent)
             elif call.kind == WireKind.MESSAGE:
                 self._message(call, now)
-        self._lost_timers(crashes)
+        self._lost_timers()
         writes = len(self._commits.by_id)
         is_in_the_dark = self._unexplained > _SOME * writes and len(self._commands_of) < _NEARLY_ALL * writes
         return bytes(self._others if is_in_the_dark else self._others + self._fills)
@@ -99,10 +107,12 @@ class Owners:
             if call.kind == WireKind.CHANGE:
                 habit, subjects = self._habits[call.shape], self._subjects_of(call, now)
                 is_after_a_load = any(recent.not_yet_stored(call, each) for each in subjects)
+                writes = [op for each in subjects for op in now.writes.of.get(each, ())]
                 habit.uses += 1
+                habit.before_a_commit += bool(writes) and not any(op.has_committed_by(call.sent_ns) for op in writes)
                 habit.after_a_load += is_after_a_load and call.command not in _STORE_NOTHING
                 habit.with_a_read += any(each in now.reads.of for each in subjects) if subjects else bool(now.reads.of)
-                habit.with_a_write += any(s in now.writes.of for s in subjects) if subjects else bool(now.writes.of)
+                habit.with_a_write += bool(writes if subjects else now.writes.of)
 
     def _subjects_of(self, call: WireCall, now: UnderWay) -> list[int]:
         subjects, write = self._subjects.of(call, now), self._commits.by_id.get(call.write_id)
@@ -114,6 +124,8 @@ class Owners:
         may_store = call.command not in _STORE_NOTHING and call.command not in _SET_A_TTL
         takes_an_entry_away = call.command in _STORE_NOTHING and call.redis_key in self._subjects.looked_at
         writes = [(op, each) for each in subjects for op in self._likeliest_write(call, now.writes.of.get(each, ()))]
+        if habit.before_a_commit < _SOME * habit.uses:  # then such a one is an earlier write's timer
+            writes = [(op, each) for op, each in writes if op.has_committed_by(call.sent_ns)]
         load = next(filter(None, (recent.not_yet_stored(call, each) for each in subjects)), None) if may_store else None
         if load and (habit.is_of_readers or (not writes and habit.after_a_load > _SOME * habit.uses)):
             self._fill(call, load)
@@ -130,7 +142,7 @@ class Owners:
 
     def _likeliest_write(self, call: WireCall, writes: Iterable[Op]) -> list[Op]:
         def unlikeliness(op: Op) -> tuple[bool, ...]:
-            has_committed = 0 <= op.commit_ns <= call.sent_ns
+            has_committed = op.has_committed_by(call.sent_ns)
             return op.write_id != call.write_id, op.end_ns < call.handed_ns, not has_committed, op in self._commands_of
 
         return sorted(writes, key=unlikeliness)[:1]
@@ -138,15 +150,19 @@ class Owners:
     def _for_all_writes(self, call: WireCall, now: UnderWay) -> None:
         """A shared key outdates all subjects, so it counts for each write that it may be for."""
         writes = [op for op in now.writes.every if op.end_ns >= call.handed_ns or not op.is_ok]
-        for write in [op for op in writes if 0 <= op.commit_ns <= call.sent_ns] or writes:
+        for write in [op for op in writes if op.has_committed_by(call.sent_ns)] or writes:
             for subject in write.versions:
                 self._invalidation(call, write, subject, 0)
 
     def _in_the_background(self, call: WireCall, subjects: list[int]) -> None:
-        """Whichever write's timer or job it is, it invalidates for the latest."""
+        """It is a timer of the writes that still wait for one on its node. Any other job counts for the latest."""
         if len(subjects) > 1:
             self._unexplained += 1
-        elif write := self._commits.last_before(subjects[0], call.sent_ns):
+            return
+        earlier = self._commits.before(subjects[0], call.sent_ns, most=_WAITING_WRITES)
+        born_ns = max((ns for node, ns in self._crashes if node == call.node and ns < call.asked_ns), default=0)
+        own = [op for op in earlier if op.node == call.node and op.start_ns > born_ns and op not in self._delays_ns]
+        for write in [op for op in own if op.end_ns < call.asked_ns] or earlier[-1:]:
             self._invalidation(call, write, subjects[0], call.redis_key)
             self._delays_ns.setdefault(write, call.asked_ns - write.end_ns)
 
@@ -179,16 +195,16 @@ class Owners:
             write.versions.get(subject, NONE) if write else NONE, NONE, call.asked_ns, call.handed_ns,
         )  # fmt: skip
 
-    def _lost_timers(self, crashes: Sequence[tuple[int, int]]) -> None:
+    def _lost_timers(self) -> None:
         """If most writes are followed by a later command, one that had none and whose node died meanwhile lost it."""
         writes = [op for op in self._commits.by_id.values() if op.is_ok and op.node >= 0]
-        if not crashes or len(self._delays_ns) <= len(writes) / 2:
+        if not self._crashes or len(self._delays_ns) <= len(writes) / 2:
             return
         longest_ns = sorted(self._delays_ns.values())[len(self._delays_ns) * 99 // 100]
         for write in (op for op in writes if op not in self._delays_ns):
-            for died_ns in [ns for node, ns in crashes if node == write.node and 0 <= ns - write.end_ns <= longest_ns][
-                :1
-            ]:
+            for died_ns in [
+                ns for node, ns in self._crashes if node == write.node and 0 <= ns - write.end_ns <= longest_ns
+            ][:1]:
                 for subject in write.versions:
                     self._others += pack_call(
                         records.LOST_TIMER, WRITER, records.APPLIED, NO_LOAD, write.node, write.user, write.write_id,

@@ -39,6 +39,9 @@ class Op:
     commit_ns: int
     end_ns: int
 
+    def has_committed_by(self, at_ns: int) -> bool:
+        return 0 <= self.commit_ns <= at_ns
+
 
 @dataclass(slots=True)
 class Ops:
