@@ -1,6 +1,7 @@
 """One connection through a proxy. Its tap may hold a call or an answer for any time, and their order never changes."""
 
 import asyncio
+import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from struct import error as StructError
@@ -37,7 +38,10 @@ class Flight:
     def fail(self) -> None:
         """In place of either. The client gets all earlier answers, and then its connection breaks."""
         self._breaks = True
-        self.hand_over() if self.answered_ns else self.send()
+        if self.answered_ns and not self.is_message and not self.link.expects_answer(self):
+            self.link.break_after_answers()
+        else:
+            self.hand_over() if self.answered_ns else self.send()
 
 
 class Tap(Protocol):
@@ -46,7 +50,7 @@ class Tap(Protocol):
     def asked(self, flight: Flight) -> None: ...
 
     def answered(self, flight: Flight) -> None:
-        """Also for a message, and for a call whose client has gone."""
+        """Also for a call whose client has gone; and, without `asked`, for a message and for the end of a COPY."""
 
     def lost(self, flight: Flight) -> None:
         """Its connection ended before it was answered. Unless it has a `sent_ns`, the server never got it."""
@@ -63,7 +67,8 @@ class Link(asyncio.Protocol):
         self._client: Any = None
         self._server: Any = None
         self._is_busy = False  # with a piece of data, after which all that may move does so in one write
-        self._is_breaking = self.is_closed = False
+        self._is_breaking = self._server_has_gone = False
+        self.is_closed = False  # the client will send no more
 
     def from_client(self, data: bytes) -> None:
         raise NotImplementedError
@@ -75,13 +80,16 @@ class Link(asyncio.Protocol):
         raise NotImplementedError
 
     def ask(self, flight: Flight) -> None:
-        self._unsent.append(flight)
-        self._tap.asked(flight)
+        if not self._server_has_gone:
+            self._unsent.append(flight)
+        _tell(self._tap.asked, flight)
+        if self._server_has_gone:
+            _tell(self._tap.lost, flight)
 
     def complete(self, flight: Flight) -> None:
         flight.answered_ns = monotonic_ns()
         self._unreturned.append(flight)
-        self._tap.answered(flight)
+        _tell(self._tap.answered, flight)
 
     def pass_to_client(self, content: bytes) -> None:
         """What is no business of the tap's."""
@@ -115,12 +123,15 @@ class Link(asyncio.Protocol):
         unreturned, answers = self._unreturned, []
         while unreturned and unreturned[0]._may_return and not unreturned[0]._breaks:
             answers += unreturned.popleft().answer
-        if not self.is_closed:
-            _write(self._client, answers)
+        _write(self._client, answers)
         if unreturned and unreturned[0]._breaks:
             self._break_off()
         if self._is_breaking or self.is_closed:
             self._end_if_done()
+
+    def break_after_answers(self) -> None:
+        self._is_breaking = True
+        self.move_answers()
 
     def abort(self) -> None:
         """Both ways, at once."""
@@ -130,10 +141,17 @@ class Link(asyncio.Protocol):
 
     def connection_made(self, transport: Any) -> None:
         self._client = transport
-        self._connecting = asyncio.ensure_future(self._reach_server())
+        if self.is_closed:  # aborted in the moment between its acceptance and this
+            transport.close()
+        else:
+            self._connecting = asyncio.ensure_future(self._reach_server())
 
     def data_received(self, data: bytes) -> None:
         self._take(self.from_client, data)
+
+    def eof_received(self) -> bool:
+        self.connection_lost(None)
+        return True  # it may still be listening
 
     def connection_lost(self, error: Exception | None) -> None:
         """What the client has sent is on its way, as in a network, even if the client has died since."""
@@ -156,27 +174,25 @@ class Link(asyncio.Protocol):
             self._is_busy = False
         if self._unsent:
             self.move_requests()
-        if self._unreturned:
+        if self._unreturned or self._is_breaking:
             self.move_answers()
 
     def _break_off(self) -> None:
         self._is_breaking = self.is_closed = True
-        self._client.close()
+        if self._client:
+            self._client.close()
 
     def _end_if_done(self) -> None:
-        if not self.is_closed and not self.awaited and not self._unreturned:
+        # A flight without a request is the end of a COPY, which waits for the client.
+        if self._is_breaking and not self._unreturned and not (self.awaited and self.awaited[0].request):
             self._break_off()
-        has_calls = (self._unsent and not self._is_breaking) or any(map(self.may_still_act, self.awaited))
-        if self.is_closed and self._server and not has_calls:
-            self._server.close()
-
-    def may_still_act(self, flight: Flight) -> bool:
-        """Whether to wait for its answer although its client has gone."""
-        return True
+        if self.is_closed and self._server and (self._is_breaking or not self._unsent):
+            _hang_up(self._server)
 
     def _server_gone(self) -> None:
         """The client still gets the answers that there are."""
-        lost, self._is_breaking = [*self.awaited, *self._unsent], True
+        lost = [*self.awaited, *self._unsent]
+        self._is_breaking = self._server_has_gone = True
         if self.awaited and self.awaited[0].answer:  # the server's last words
             self.pass_to_client(b"".join(self.awaited[0].answer))
         self.awaited.clear()
@@ -200,6 +216,20 @@ class _ServerSide(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._link._server_gone()
+
+
+def _tell(tap: Callable[[Flight], None], flight: Flight) -> None:
+    try:
+        tap(flight)
+    except Exception as error:  # it must not pass for a client's bad input, which ends a connection quietly
+        raise RuntimeError("a proxy's tap failed") from error
+
+
+def _hang_up(transport: Any) -> None:
+    """The server answers what it has got, gives up what would wait for the client, and then closes."""
+    if not transport.is_closing():
+        with contextlib.suppress(OSError):
+            transport.write_eof() if transport.can_write_eof() else transport.close()
 
 
 def _write(transport: Any, pieces: list[bytes]) -> None:

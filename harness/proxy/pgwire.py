@@ -5,6 +5,7 @@ from struct import Struct
 _length = Struct(">i").unpack_from
 _count = Struct(">H").unpack_from
 _ASKS_FOR_ENCRYPTION = {(8).to_bytes(4) + (80877103 + offset).to_bytes(4) for offset in (0, 1)}  # TLS, GSSAPI
+_LONGEST_START = 10_004  # the server's own limit
 
 
 class Messages:
@@ -19,6 +20,8 @@ class Messages:
         while (length_at := at + (not self.is_starting)) + 4 <= len(buffer):
             if (length := _length(buffer, length_at)[0]) < 4:
                 raise ValueError("a message is shorter than its own length")
+            if self.is_starting and length > _LONGEST_START:
+                raise ValueError("this is another protocol, such as TLS")
             if length_at + length > len(buffer):
                 break
             messages.append(bytes(buffer[at : length_at + length]))

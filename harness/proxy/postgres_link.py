@@ -46,6 +46,7 @@ class PostgresLink(Link):
         self._gathered: list[bytes] = []
         self._statements: list[Statement] = []
         self._uncommitted: tuple[str, ...] = ()
+        self._has_logged_in = self._has_unsynced_statements = False
 
     def from_client(self, data: bytes) -> None:
         for message in self._requests.feed(data):
@@ -61,6 +62,10 @@ class PostgresLink(Link):
     def from_server(self, data: bytes) -> None:
         for message in self._answers.feed(data):
             kind = message[0]
+            if not self._has_logged_in:  # a client may send its first statement before that
+                self._has_logged_in = kind == _READY
+                self.pass_to_client(message)
+                continue
             if kind == _READY:
                 self._skip_to_sync()
             flight = self.awaited[0] if self.awaited else None
@@ -68,20 +73,17 @@ class PostgresLink(Link):
                 self._uncommitted += (text.removeprefix(WROTE),)
                 if isinstance(flight, PostgresFlight):
                     flight.wrote += self._uncommitted[-1:]
-            elif isinstance(flight, PostgresFlight):
-                self._add_to(flight, kind, message)
-            elif kind == _NOTIFICATION:
+            elif kind == _NOTIFICATION and not (flight and flight.answer):
                 notification = PostgresFlight(self, b"")
                 notification.is_message, notification.answer = True, [message]
                 self.complete(notification)
+            elif isinstance(flight, PostgresFlight):
+                self._add_to(flight, kind, message)
             else:
                 self.pass_to_client(message)
 
     def expects_answer(self, flight: Flight) -> bool:
         return isinstance(flight, PostgresFlight) and flight.ends_with != 0
-
-    def may_still_act(self, flight: Flight) -> bool:
-        return isinstance(flight, PostgresFlight) and flight.ends_with != _FLUSH
 
     def _note(self, kind: int, message: bytes) -> None:
         if kind == _BIND:
@@ -103,8 +105,10 @@ class PostgresLink(Link):
         flight.statements, flight.is_free = self._statements, not self._statements
         if last in (_QUERY, _SYNC, _CALL) or (last == _FLUSH and self._statements):
             flight.ends_with = last
-        if last == _SYNC and self._uncommitted:  # it may be what commits
+        if last == _SYNC and (self._uncommitted or self._has_unsynced_statements):  # it may be what commits
             flight.is_free = False
+        if flight.ends_with:
+            self._has_unsynced_statements = last == _FLUSH
         self._gathered, self._statements = [], []
         self.ask(flight)
 

@@ -1,12 +1,15 @@
 """Redis's protocol, RESP2 and RESP3. A stream is cut into whole messages, whose bytes are passed on unchanged."""
 
-import shlex
+import re
 from typing import Any
 
 from redis.asyncio.connection import DefaultParser
 
 _BLOBS, _LISTS, _MAP, _ATTRIBUTES = b"$!=", b"*~>", ord("%"), ord("|")
 _ARRAY, _NEWLINE = ord("*"), b"\n"
+_WORD = re.compile(rb"""\s*([^\s"']*)(?:"((?:\\.|[^"\\])*)"|'((?:\\'|[^'])*)')?(?:\s+|\Z)""", re.DOTALL)
+_ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|.)", re.DOTALL)
+_ESCAPED = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b"\b", b"a": b"\a"}
 
 
 class Frames:
@@ -44,10 +47,7 @@ class Frames:
 
 def command_in(frame: bytes) -> tuple[Any, ...]:
     """Its name in capitals, and its arguments as bytes. Redis does not answer an empty one."""
-    if frame[0] == _ARRAY:
-        words = value_in(frame) or ()
-    else:
-        words = [word.encode("latin-1") for word in shlex.split(frame.decode("latin-1"))]
+    words = (value_in(frame) or ()) if frame[0] == _ARRAY else _words_in(frame.strip())
     if not all(isinstance(word, bytes) for word in words):
         raise ValueError("a command is made of strings")
     return (words[0].decode("latin-1").upper(), *words[1:]) if words else ()
@@ -56,6 +56,22 @@ def command_in(frame: bytes) -> tuple[Any, ...]:
 def value_in(frame: bytes) -> Any:
     """In the shape of RESP2 whichever it is: a map is a flat list, a boolean a number, and an error an exception."""
     return _element(frame, 0)[0]
+
+
+def _words_in(line: bytes) -> list[bytes]:
+    """An inline command, by Redis's rules for quotes."""
+    words, at = [], 0
+    while at < len(line):
+        if not (word := _WORD.match(line, at)):
+            raise ValueError("unbalanced quotes")
+        bare, in_double, in_single = word.groups(b"")
+        words.append(bare + _ESCAPE.sub(_unescaped, in_double) + in_single.replace(b"\\'", b"'"))
+        at = word.end()
+    return words
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    return bytes([int(escape[1][1:], 16)]) if len(escape[1]) == 3 else _ESCAPED.get(escape[1], escape[1])
 
 
 def _element(frame: bytes, at: int) -> tuple[Any, int]:
