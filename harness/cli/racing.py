@@ -9,7 +9,7 @@ from harness.base import interrupts
 from harness.base.errors import BadInput, Exit, suggest
 from harness.base.units import parse_duration, plain_name
 from harness.catalog import plan
-from harness.catalog.specs import Spec
+from harness.catalog.services import Service
 from harness.cli.offline import refuse_unwritable, write_text
 from harness.promise import Promise
 from harness.races.scenarios import SCENARIOS, Scenario
@@ -40,10 +40,12 @@ def races(request: Request, json_file: Path | None, mermaid_file: Path | None, b
     seconds = _seconds(request.max_time, len(planned.runs))
     for name, missing in planned.skipped.items():
         print(f"Skipped {name}: it {missing}")
-    strategies = [(run.spec, run.workload) for run in planned.runs if isinstance(run.spec, Spec)]
-    if len(strategies) < len(planned.runs):
-        raise BadInput("races cannot explore a service")
-    work = [(spec, workload, scenario) for spec, workload in strategies for scenario in scenarios]
+    for run in planned.runs:
+        if isinstance(run.spec, Service) and run.spec.is_running:
+            raise BadInput(
+                f"{run.spec.name} is already running, and races must hold its calls to Redis and PostgreSQL; "
+                "give it setup, start and truth in place of urls"
+            )
     promises = {run.spec.name: run.promises for run in planned.runs}
 
     interrupts.defer()
@@ -52,11 +54,11 @@ def races(request: Request, json_file: Path | None, mermaid_file: Path | None, b
         servers = Servers(supervisor, ServerChoice(bin_folders=bin_folders))
         from harness.races import diagrams, pool
 
-        by_name = {}
-        for finding in pool.explore_all(supervisor, servers, work, seconds, progress.show):
+        by_name, count = {}, len(planned.runs) * len(scenarios)
+        for finding in pool.explore_all(supervisor, servers, planned.runs, scenarios, seconds, progress.show):
             by_name[finding.strategy, finding.scenario] = finding
-            progress.say(f"[{len(by_name)}/{len(work)}] {diagrams.verdict_line(finding)}")
-    findings = [by_name[spec.name, scenario.name] for spec, _, scenario in work]
+            progress.say(f"[{len(by_name)}/{count}] {diagrams.verdict_line(finding)}")
+    findings = [by_name[run.spec.name, scenario.name] for run in planned.runs for scenario in scenarios]
 
     found = list(diagrams.distinct_races(findings))
     for finding, race in found:
@@ -65,7 +67,7 @@ def races(request: Request, json_file: Path | None, mermaid_file: Path | None, b
     unchecked = [
         f"NOT CHECKED: in {finding.scenario}, {finding.strategy} may or may not keep its promise: {promise}"
         for finding in findings
-        if finding.limits and not finding.broken
+        if finding.limits and not finding.broken and (finding.is_explored or request.scenarios)
         for promise in _promises_of_freshness(promises[finding.strategy], SCENARIOS[finding.scenario])
     ]
     failed = [f"FAILED: in {each.scenario}, {each.strategy} breaks {what}" for each in findings for what in each.broken]

@@ -41,6 +41,8 @@ def verdict_line(finding: Finding) -> str:
 
 def _cell(finding: Finding) -> str:
     tally, verdict = finding.tally, finding.verdict
+    if not finding.is_explored:
+        return "not explored"
     if verdict in (SAFE, NOT_EXHAUSTED):
         return f"safe {tally.schedules}" if verdict == SAFE else verdict
     word, count = ("stuck", tally.stuck) if verdict == STUCK else ("a while", tally.violations)

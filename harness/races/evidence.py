@@ -2,13 +2,29 @@
 
 import math
 from collections.abc import Sequence
+from typing import Protocol
 
 from harness.promise import Promise
 from harness.races.findings import FOR_A_WHILE, STUCK, Finding, Race
+from harness.races.ledger import Accused
 from harness.races.scenarios import Scenario
-from harness.races.world import World
+from harness.races.story import Story
 
 WRONG_VALUE = "wrong_value"
+
+
+class _Judged(Protocol):
+    def accused(self) -> Accused: ...
+
+
+class Played(Protocol):
+    """A schedule so far, of a strategy or of a service."""
+
+    story: Story
+    scenario: Scenario
+
+    @property
+    def ledger(self) -> _Judged: ...
 
 
 class Evidence:
@@ -24,14 +40,14 @@ class Evidence:
         """Nothing that is still to be found could change the verdict."""
         return any(race.verdict == STUCK and not race.pause for race in self._races.values())
 
-    def culprits(self, world: World, only: str | None = None) -> dict[str, str]:
+    def culprits(self, world: Played, only: str | None = None) -> dict[str, str]:
         """The reads that went wrong, each with the guarantee that it broke."""
         accused = world.ledger.accused()
         found = dict.fromkeys(getattr(accused, self._guarantee), self._guarantee)
         found |= dict.fromkeys(accused.wrong_value, WRONG_VALUE)
         return {name: guarantee for name, guarantee in found.items() if only in (None, name)}
 
-    def race(self, world: World, verdict: str, culprits: dict[str, str], age: float | None) -> Race:
+    def race(self, world: Played, verdict: str, culprits: dict[str, str], age: float | None) -> Race:
         marks = {name: "WRONG" if broken == WRONG_VALUE else "STALE" for name, broken in culprits.items()}
         steps = [
             step._replace(text=f"{step.text}: {marks[step.actor]}")
@@ -53,7 +69,7 @@ class Evidence:
         if best is None or race.effort < best.effort:
             self._races[race.verdict, race.fault] = race
 
-    def breach(self, world: World, race: Race, guarantees: set[str]) -> None:
+    def breach(self, world: Played, race: Race, guarantees: set[str]) -> None:
         """An operation that outlasts a TTL beyond the workload's timeout has failed, which no promise covers."""
         if world.story.outlasted_ttl >= self._timeout_seconds:
             guarantees = guarantees & {WRONG_VALUE}

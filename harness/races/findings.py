@@ -8,6 +8,7 @@ from harness.races.steps import Step
 
 SAFE, FOR_A_WHILE, STUCK, NOT_EXHAUSTED = "safe", "stale for a while", "stuck", "not exhausted"
 OUT_OF_TIME = "its share of --max-time ran out"
+NOT_FOR_SERVICES = "this scenario is not explored for a service"
 
 
 class Tally(NamedTuple):
@@ -47,6 +48,10 @@ class Finding:
     @property
     def tally(self) -> Tally:
         return self.cold.plus(self.warm)
+
+    @property
+    def is_explored(self) -> bool:
+        return NOT_FOR_SERVICES not in self.limits
 
     @property
     def raised(self) -> bool:

@@ -68,7 +68,7 @@ class Ledger:
         judged = {name: each for name, each in self.operations.items() if each.over or isinstance(each, Write)}
         records = [each.record() if each.over else each.record(end_ns=self._ticks + 1) for each in judged.values()]
         names = list(judged)
-        return Accused(*([names[row] for row in rows] for rows in _judge(b"".join(records))))
+        return Accused(*([names[row] for row in rows] for rows in judge(b"".join(records))))
 
     def _standing(self, name: str, operation: Operation) -> Hashable:
         if isinstance(operation, Write):
@@ -82,7 +82,7 @@ class Ledger:
 
 
 @cache
-def _judge(records: bytes) -> Accused:
+def judge(records: bytes) -> Accused:
     rows = np.frombuffer(records, OPERATION_ROW)
     history = History.from_columns(operation_columns(rows, categories=1) | {"measured": np.ones(len(rows), bool)})
     verdicts, reads = staleness.check(history), history.reads.row

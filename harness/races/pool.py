@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from harness.base import interrupts
+from harness.catalog.plan import Run
+from harness.catalog.services import Service
 from harness.catalog.specs import Spec
 from harness.races.findings import OUT_OF_TIME, Finding
 from harness.races.scenarios import Scenario
@@ -21,16 +23,32 @@ Job = tuple[Spec, Workload, Scenario]
 
 
 def explore_all(
+    supervisor: Supervisor, servers: Servers, runs: Sequence[Run], scenarios: Sequence[Scenario], seconds: float,
+    show: Callable[[str], None],
+) -> Iterator[Finding]:  # fmt: skip
+    """One finding for each run and scenario, as they come. Services go last, one at a time, with the time left."""
+    work = [(run.spec, run.workload, each) for run in runs if isinstance(run.spec, Spec) for each in scenarios]
+    services = [(run.spec, run.workload, scenarios) for run in runs if isinstance(run.spec, Service)]
+    servers.wait()
+    began = time.monotonic()
+    if work:
+        yield from _in_processes(supervisor, servers, work, seconds * (1 - len(services) / len(runs)), show)
+    share = max(0, seconds - (time.monotonic() - began)) / max(1, len(services))
+    for service, workload, wanted in services:
+        from harness.races.services import hosting  # strategies need not wait for these imports
+
+        yield from hosting.explore(service, workload, wanted, servers, supervisor.private, share, show)
+
+
+def _in_processes(
     supervisor: Supervisor, servers: Servers, work: Sequence[Job], seconds: float, show: Callable[[str], None]
 ) -> Iterator[Finding]:
-    """One finding for each job, as they come."""
     folder = supervisor.private / "races"
     folder.mkdir()
     # The small scenarios go first, and leave their spare time to the large ones.
     waiting = {folder / f"{len(job[2].roles)}-{place:05}": job for place, job in enumerate(work)}
     for name, job in waiting.items():
         name.with_suffix(".job").write_bytes(pickle.dumps(job))
-    servers.wait()
     count, deadline = min(os.cpu_count() or 1, MAX_PROCESSES, len(work)), time.time() + seconds
 
     def start() -> Process:

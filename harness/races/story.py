@@ -26,6 +26,9 @@ class Story:
     def note(self, actor: str, text: str) -> None:
         self._log.append(Step(actor, None, text))
 
+    def add(self, step: Step) -> None:
+        self._log.append(step)
+
     def called(self, actor: str, call: Call, reply: Any) -> None:
         self._log.append((actor, call, reply))
         self.outline = hash((self.outline, actor, len(call.commands), call.step))

@@ -1,0 +1,124 @@
+"""What a flight is to the search: whether it can change anything, and what stays the same from one row to the next."""
+
+import re
+import struct
+import time
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from harness.proxy.link import Flight
+from harness.proxy.postgres_link import PostgresFlight
+from harness.proxy.redis_link import RedisFlight
+from harness.seam.commands import BLOCKING, CHANGE_NOTHING, SCRIPTS, keys_of
+
+DATABASE, ANY_KEY = b"\0database", b"\0any key"  # they stand beside Redis's keys
+
+_COMMENT = re.compile(r"--[^\n]*|/\*.*?\*/", re.DOTALL)
+_LITERAL = re.compile(r"'(?:[^']|'')*'|\w*\d\w*")
+_WORD_BEFORE_A_BRACKET = re.compile(r'(\w+)"?\s*\(')
+_PURE = re.compile(
+    "select|from|join|on|using|where|and|or|not|in|any|all|as|exists|cast|count|min|max|sum|coalesce|lower|upper|"
+    "version|current_schema|current_database|current_setting|to_regtype|(row_)?to_jsonb?|jsonb?_(agg|build_object)"
+)
+_LOCKS_OR_WRITES = re.compile(r"\b(for (no key |key )?(update|share)|into)\b")
+_OF_THE_SESSION = re.compile(
+    r"$|(begin|start transaction|set|show|reset|deallocate|savepoint|close all|unlisten \*)(?!\w)|select set_config\("
+)
+_OF_THE_CATALOGUE = re.compile(r"(select|with)\b.*\bfrom (pg_catalog\.)?pg_(type|namespace|attribute|class|range)\b")
+_ENDS_A_TRANSACTION = re.compile(r"(commit|rollback|end|abort|release|discard all)\b|select pg_advisory_unlock_all\(\)")
+_SUBSCRIBES = ("SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE")
+_TIME_AS_TEXT = re.compile(rb"(?<![\w.])\d{10}(?=(\d{3}){0,3}(?![0-9A-Za-z]))")
+_NEAR_SECONDS = 2 * 86_400  # an expiry counts too
+
+
+@lru_cache(maxsize=4096)
+def _parts(sql: str) -> tuple[str, ...]:
+    """Its statements, in lower case and without what differs from row to row."""
+    bare = _LITERAL.sub("?", _COMMENT.sub(" ", sql)).lower()
+    return tuple(" ".join(part.split()) for part in bare.split(";") if part.strip())
+
+
+def sql_of(flight: Flight) -> list[str]:
+    return [part for statement in flight.statements for part in _parts(statement.sql)]
+
+
+@lru_cache(maxsize=4096)
+def _only_reads(part: str) -> bool:
+    calls_only_pure = all(map(_PURE.fullmatch, _WORD_BEFORE_A_BRACKET.findall(part)))
+    is_a_plain_select = part.startswith("select") and calls_only_pure and not _LOCKS_OR_WRITES.search(part)
+    return is_a_plain_select or bool(_OF_THE_SESSION.match(part) or _OF_THE_CATALOGUE.match(part))
+
+
+def may_change(flight: Flight) -> bool:
+    if flight.commands:
+        return any(command[0] not in CHANGE_NOTHING for command in flight.commands)
+    return not flight.statements or not all(map(_only_reads, sql_of(flight)))
+
+
+def concerns_nobody_else(flight: Flight, in_transaction: bool, has_changes: bool) -> bool:
+    """Of SQL. Inside a transaction even `SELECT 1` may take the snapshot, and its end matters if it has changes."""
+    return all(
+        _OF_THE_SESSION.match(part)
+        or _OF_THE_CATALOGUE.match(part)
+        or (_ENDS_A_TRANSACTION.match(part) and not has_changes)
+        or (_only_reads(part) and " from " not in part and not in_transaction)
+        for part in sql_of(flight)
+    )
+
+
+def blocks(flight: Flight) -> bool:
+    """It waits inside Redis, so its answer is like a message."""
+    name, *arguments = flight.commands[0] if flight.commands else ("",)
+    return name in BLOCKING and (not name.startswith("X") or b"BLOCK" in map(bytes.upper, arguments))
+
+
+def asks_for_messages(flight: Flight) -> bool:
+    if not flight.commands:
+        return any(part.startswith("listen ") for part in sql_of(flight))
+    name, *arguments = flight.commands[0]
+    return name in _SUBSCRIBES or blocks(flight) or (name == "CLIENT" and b"TRACKING" in map(bytes.upper, arguments))
+
+
+def shape(flight: Flight) -> tuple[str, ...]:
+    return tuple(f"{command[0]} {len(keys_of(command))}" for command in flight.commands) or tuple(sql_of(flight))
+
+
+def touched(flight: Flight) -> list[bytes]:
+    if not flight.commands:
+        return [DATABASE]
+    keys = [key for command in flight.commands for key in keys_of(command)]
+    return keys if keys or not any(command[0] in SCRIPTS for command in flight.commands) else [ANY_KEY]
+
+
+def identity(flight: Flight) -> tuple[Any, ...]:
+    """The same for a call that is made again."""
+    return shape(flight), *touched(flight)
+
+
+def reply(flight: Flight) -> Any:
+    if isinstance(flight, RedisFlight):
+        return flight.replies[-1]
+    assert isinstance(flight, PostgresFlight)
+    return RuntimeError(flight.error) if flight.error else flight.rows
+
+
+def carried(flight: Flight) -> Iterator[bytes]:
+    for command in flight.commands:
+        yield from command[2:] if command[0] in SCRIPTS else command[1:]
+    for statement in flight.statements:
+        yield statement.sql.encode()
+        yield from filter(None, statement.parameters)
+
+
+def tells_the_time(flight: Flight) -> bool:
+    """Whether it gives Redis the present time: as a date, or since 1970 in any usual unit, in digits or in binary."""
+    now, content = time.time(), b" ".join(carried(flight)) if flight.commands else b""
+    today = time.gmtime(now)
+    marks = [time.strftime("%Y-%m-%d", today).encode(), struct.pack(">HBB", *today[:3])]
+    for per_second in (1, 10**3, 10**6, 10**9):
+        whole = int(now * per_second)
+        for number in (struct.pack(">d", now * per_second), whole.to_bytes((whole.bit_length() + 7) // 8)):
+            marks += [number[:4], number[3::-1]] if len(number) == 8 else [number[:3], number[2::-1]]
+    in_digits = (abs(int(match[0]) - now) < _NEAR_SECONDS for match in _TIME_AS_TEXT.finditer(content))
+    return any(mark in content for mark in marks) or any(in_digits)

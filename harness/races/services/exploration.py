@@ -1,0 +1,132 @@
+"""All scenarios of one service, on one set of nodes. No verdict stands until its timers have had their time."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+
+from harness.model.kinds import READ, WRITE
+from harness.races.findings import OUT_OF_TIME, SAFE, Finding
+from harness.races.habits import CannotExplore, NewHabit
+from harness.races.scenarios import Scenario
+from harness.races.services import calls, rehearsal
+from harness.races.services.habits import Habits, LateCall, Unrepeatable
+from harness.races.services.quiet import start_afresh
+from harness.races.services.schedule import nodes_of
+from harness.races.services.search import Search
+from harness.races.services.site import Site
+from harness.seam.commands import SCRIPTS
+
+_LEAST_PATIENCE, _MARGIN = 0.05, 1.25
+_MOST_BEGINNINGS = 12
+_POLLS = "it makes calls with no request, on the database or on keys that requests use, and those cannot be held"
+
+
+class Exploration:
+    def __init__(self, site: Site, delay_seconds: float, show: Callable[[str], None], prune: bool = True) -> None:
+        """`delay_seconds` is how long after its answer a write has been seen to make a call."""
+        patience = {WRITE: _LEAST_PATIENCE + _MARGIN * delay_seconds} if delay_seconds > 0.002 else {}
+        self._site, self._show, self._prune = site, show, prune
+        self._habits = Habits(patience=dict(patience))
+        self._findings: dict[str, Finding] = {}
+
+    async def run(self, scenarios: Sequence[Scenario], seconds: float) -> list[Finding]:
+        """The time counts from when the first nodes are ready."""
+        name, in_turn = self._site.service.name, sorted(scenarios, key=lambda each: len(each.roles))
+        try:
+            await self._site.have_nodes(len(nodes_of(rehearsal.SCENARIO)))
+            self._deadline = time.monotonic() + seconds
+            await self._until_nothing_is_new(in_turn)
+            limits = [_POLLS] if self._has_chores_that_matter() else []
+        except CannotExplore as reason:
+            limits = [str(reason)]
+        findings = [self._findings.get(each.name, Finding(name, each.name)) for each in scenarios]
+        for finding in findings:
+            finding.limits = sorted({*finding.limits, *limits})
+        return findings
+
+    async def _until_nothing_is_new(self, scenarios: Sequence[Scenario]) -> None:
+        for _ in range(_MOST_BEGINNINGS):
+            began = time.monotonic()
+            try:
+                return await self._explore_all(scenarios)
+            except NewHabit:
+                await start_afresh(self._site, self._habits)
+            except LateCall as late:
+                await self._grow_patient(late.node, time.monotonic() - began)
+            self._habits.reactions.clear()
+            self._findings.clear()  # what was missed may have healed their races
+        raise CannotExplore("its nodes make calls at moments that cannot be foreseen")
+
+    async def _explore_all(self, scenarios: Sequence[Scenario]) -> None:
+        site, habits = self._site, self._habits
+        await site.have_nodes(len(nodes_of(rehearsal.SCENARIO)))
+        if not habits.remembers:
+            habits.remembers = True  # meanwhile, so that nothing is taken for granted
+            habits.remembers = await rehearsal.nodes_remember(site, habits)
+            habits.reactions = habits.reactions if habits.remembers else {}
+        for place, scenario in enumerate(scenarios):
+            self._show(f"{site.service.name}: {scenario.name}")
+            if time.monotonic() > self._deadline:
+                self._findings[scenario.name] = Finding(site.service.name, scenario.name, limits=[OUT_OF_TIME])
+                continue
+            await site.have_nodes(len(nodes_of(scenario)))
+            # More than an even share, since most scenarios need far less.
+            await self._explore(scenario, (self._deadline - time.monotonic()) * 2 / (len(scenarios) - place + 1))
+        self._show(f"{site.service.name}: watching for late calls")
+        watched_until = habits.last_news + site.timeout
+        if not all(finding.limits for finding in self._findings.values()):
+            if any(finding.verdict == SAFE for finding in self._findings.values()):
+                await self._check_that_it_repeats_itself()
+            while time.monotonic() < watched_until and not site.gate.unexpected:
+                await asyncio.sleep(0.01)
+        if site.gate.unexpected:
+            raise LateCall(site.gate.unexpected[0].link.node)
+
+    async def _explore(self, scenario: Scenario, seconds: float) -> None:
+        site = self._site
+        search = Search(site, self._habits, scenario, time.monotonic() + seconds, self._prune)
+        finding = Finding(site.service.name, scenario.name)
+        try:
+            await search.run(finding)
+        except CannotExplore as reason:
+            finding.limits.append(str(reason))
+            await self._recover_from(reason)
+        search.evidence.conclude(finding, site.service.promises)
+        self._findings[scenario.name] = finding
+
+    async def _check_that_it_repeats_itself(self) -> None:
+        await self._site.have_nodes(len(nodes_of(rehearsal.SCENARIO)))
+        try:
+            await rehearsal.repeats_itself(self._site, self._habits)
+        except Unrepeatable as reason:
+            await self._recover_from(reason)
+            raise
+
+    async def _recover_from(self, reason: CannotExplore) -> None:
+        """A replay also differs if a timer of an earlier one comes into it. Then more of those follow."""
+        late = await start_afresh(self._site, self._habits)
+        if late and isinstance(reason, Unrepeatable) and not self._habits.patience:
+            raise LateCall(late[0].link.node)
+
+    async def _grow_patient(self, node: int, at_most: float) -> None:
+        """The timer was set `at_most` seconds ago, and most often about that long ago."""
+        patience, site = self._habits.patience, self._site
+        kinds = (
+            [WRITE, *([READ] if patience.get(WRITE, 0) > at_most else [])] if site.nodes[node].has_written else [READ]
+        )
+        for kind in kinds:
+            known = patience.get(kind, 0)
+            if known > site.timeout:
+                raise CannotExplore(f"it makes calls more than {site.timeout:g} s after the last step of their node")
+            patience[kind] = max(2 * known, _LEAST_PATIENCE + min(at_most, site.timeout) * 1.1)
+        if time.monotonic() > self._deadline:
+            raise CannotExplore(OUT_OF_TIME)
+        await start_afresh(site, self._habits)
+
+    def _has_chores_that_matter(self) -> bool:
+        """A script or a scan may reach any key."""
+        for shape, *touched in self._site.gate.chores:
+            is_open_ended = any(part.split()[0] in (*SCRIPTS, "SCAN", "KEYS") for part in shape)
+            if is_open_ended or calls.DATABASE in touched or self._habits.keys.intersection(touched):
+                return True
+        return False
