@@ -6,6 +6,8 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
+from services import SHOP as SHOP_COMMAND
+from services import service
 from support import ROOT, SMALL, Result, retake_if_stalled, stalebench, write_files
 
 from harness.catalog import specs
@@ -109,3 +111,25 @@ def test_an_extra_round_trip_and_a_new_strategy_that_raises_both_fail(tmp_path):
     assert "| mine on ci | Redis commands per write | from 1 to 2 |" in (tmp_path / "gate.md").read_text()
     assert "from 1 to 2" in [each.get("message") for each in ElementTree.parse(tmp_path / "gate.xml").iter("failure")]
     assert {tuple(entry) for entry in json.loads((tmp_path / "gate.json").read_text())} == {("name", "unit", "value")}
+
+
+def test_a_service_that_drops_its_second_delete_fails(tmp_path):
+    """Its settings are in a folder that git does not have, as its libraries would be."""
+    source, python = (ROOT / "tests/shops/shop.py").read_text(), SHOP_COMMAND.split()[0]
+    commands = {"setup": f"{python} shop.py setup", "start": f". ./node_modules/env; {python} shop.py"}
+    service(tmp_path, **commands)
+    commit(
+        tmp_path, {"shop.py": source, ".gitignore": "node_modules", "node_modules/env": "export CACHING=double_delete"}
+    )
+    write_files(tmp_path, {"shop.py": source.replace('in ("double_delete", "delete_later")', "is None")})
+    done, base, head = regress(tmp_path, "-s", "shop.yaml", "--set", "nodes=1")
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert "FAILED: shop on ci: late fills that stick: from 0 to 1" in done.stdout
+    assert base["shop"]["code"] != head["shop"]["code"]
+
+
+def test_a_service_that_starts_the_working_trees_code_is_refused(tmp_path):
+    service(tmp_path, start=f"{SHOP_COMMAND.split()[0]} {tmp_path}/shop.py")
+    commit(tmp_path, {"shop.py": (ROOT / "tests/shops/shop.py").read_text()})
+    done, *_ = regress(tmp_path, "-s", "shop.yaml", "--set", "nodes=1")
+    assert done.returncode == 2 and "shop.py, of the other revision" in done.stdout
