@@ -173,7 +173,7 @@ class TestUnderLoad:
     def test_a_crash_loses_it(self, result):
         crash_ns = (0.2 + result["in_module"]["faults"][0]["firings"][0]["end_s"] + 0.001) * 1e9
         history = result.history("in_module").query("op == 'read' and ok and node == 0")
-        missed = history.query(f"not hit and start_ns > {crash_ns - 3e6}").key
+        missed = history.query(f"hit == False and start_ns > {crash_ns - 3e6}").key
         assert set(history.query(f"start_ns > {crash_ns}").key) == set(missed)
 
     def test_bare_tasks_are_pending_die_with_the_node_and_show_their_errors(self, result):

@@ -80,8 +80,9 @@ class _Template:
         for name, text in request.headers.items():
             headers[name.lower()] = value = expanded(text, os.environ).strip()
             if name.lower() not in _NO_SECRET:
+                variables = [os.environ.get(each, "") for each in re.findall(r"\$\{?(\w+)", text)]
+                keep_secret(*(each for each in variables if len(each) >= 4))  # a shorter one would garble messages
                 keep_secret(*(part for part in (value, *re.split(r"[\s;=]+", value)) if len(part) >= 8))
-                keep_secret(*(os.environ[each] for each in re.findall(r"\$\{?(\w+)", text) if each in os.environ))
         self._headers = "".join(f"{name.title()}: {value}\r\n" for name, value in headers.items())
 
     def line(self, item: int) -> str:
