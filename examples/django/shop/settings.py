@@ -4,6 +4,7 @@ import dj_database_url
 
 CACHING = os.environ["CACHING"]  # cacheops or cachalot
 FIXED = "FIXED" in os.environ
+ATOMIC = "ATOMIC" in os.environ
 
 ALLOWED_HOSTS = ["127.0.0.1"]
 ROOT_URLCONF = "shop.urls"

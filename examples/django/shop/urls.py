@@ -29,7 +29,7 @@ if settings.FIXED and settings.CACHING == "cacheops":
         return load()
 
 
-if settings.FIXED and settings.CACHING == "cachalot":
+if settings.ATOMIC:
     save = transaction.atomic(save)
 
 
