@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from harness.model.kinds import NONE
 from harness.proxy.under_way import Op, Timeline, UnderWay, WireCall
@@ -13,7 +13,7 @@ _UNAWAITED_NS = 200_000_000  # how long after its read a fill may still come
 
 @dataclass(slots=True, eq=False)
 class Load:
-    reader: Op | None  # None in the background
+    by: Op | None  # None in the background
     node: int
     subject: int
     version: int
@@ -22,14 +22,14 @@ class Load:
     sent_ns: int
     done_ns: int
     handed_ns: int
-    stored_by: set[int] = field(default_factory=set)  # the shapes of commands
+    is_stored: bool = False  # under a key that reads look at; what follows that is a lock's release or the like
 
 
 VersionAt = Callable[[int, int, int], int]  # of a subject, by a write's id or else by the time
 
 
 def find_loads(timeline: Timeline, version_at: VersionAt) -> tuple[list[Load], int]:
-    """Those of reads and of background work; and how many more may have been some read's."""
+    """With how many more there were, which may have been some read's."""
     writers_shapes = {
         call.shape for call, now in timeline if call.kind == WireKind.LOAD and now.writes.every and not now.reads.every
         if any(subject in now.writes.of for subject in call.hints)
@@ -43,15 +43,14 @@ def find_loads(timeline: Timeline, version_at: VersionAt) -> tuple[list[Load], i
         is_background = not owners and len(named) == 1 and not now.has(named[0])
         unclear += bool(now.reads.every) and not (owners or is_background or any(map(now.has, named)))
         have_loaded.update(owners)
-        for reader in [None] if is_background else [owner for owner in owners if owner.is_read]:
-            subject = next(iter(reader.versions)) if reader else named[0]
-            is_known = reader and reader.is_ok
-            version = (
-                reader.versions[subject] if reader and is_known else version_at(subject, call.write_id, call.sent_ns)
-            )
-            write_id = reader.write_id if reader and is_known else call.write_id
+        for owner in [None] if is_background else owners:
+            subject = next(iter(owner.versions)) if owner else named[0]
+            if owner and owner.is_read and owner.is_ok:
+                version, write_id = owner.versions[subject], owner.write_id
+            else:
+                version, write_id = version_at(subject, call.write_id, call.sent_ns), call.write_id
             times = call.sent_ns, call.done_ns, call.handed_ns
-            loads.append(Load(reader, call.node, subject, version, write_id, call.source, *times))
+            loads.append(Load(owner, call.node, subject, version, write_id, call.source, *times))
     return loads, unclear
 
 
@@ -92,11 +91,14 @@ class RecentLoads:
             self._recent[load.node, load.subject].append(load)
         if not (recent := self._recent.get((call.node, subject))):
             return None
-        recent[:] = [load for load in recent if call.asked_ns < _last_ns(load) + _UNAWAITED_NS]
-        unstored = [load for load in reversed(recent) if call.shape not in load.stored_by]
+        recent[:] = [load for load in recent if call.asked_ns < _last_ns(load) and not load.is_stored]
+        unstored = recent[::-1]
         same_value = [load for load in unstored if max(load.write_id, 0) == max(call.write_id, 0)]
         return next(iter(same_value or (unstored if call.write_id == NONE else ())), None)
 
 
 def _last_ns(load: Load) -> int:
-    return max(load.handed_ns, load.reader.end_ns if load.reader else 0)
+    """After its commit, what a write stores is its own value."""
+    if load.by and not load.by.is_read:
+        return load.by.end_ns if load.by.commit_ns == NONE else load.by.commit_ns
+    return max(load.handed_ns, load.by.end_ns if load.by else 0) + _UNAWAITED_NS

@@ -1,11 +1,13 @@
 """From what the proxies traced to a history's calls, and to where each read found its value."""
 
+import gc
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from harness.model.kinds import NONE, READS
 from harness.model.layout import Layout, subject_of
@@ -15,6 +17,7 @@ from harness.proxy.subjects import Subjects
 from harness.proxy.under_way import Op, Timeline, WireCall
 from harness.results import records
 from harness.results.records import APPLIED, NEVER_STARTED, NO_LOAD, OK, READER, WireKind, pack_call
+from harness.verify.arrays import NEVER
 
 _SHARED = -1  # in the place of a subject
 
@@ -26,13 +29,24 @@ class Matched(NamedTuple):
 
 def match(operations: np.ndarray, wire: np.ndarray, layout: Layout, crashes: Sequence[tuple[int, int]]) -> Matched:
     """It fills in the `source`, `found_in` and `redis_key` of the reads among `operations`."""
+    gc.disable()  # it would walk the millions of small objects again and again
+    try:
+        return _match(operations, wire, layout, crashes)
+    finally:
+        gc.enable()
+
+
+def _match(operations: np.ndarray, wire: np.ndarray, layout: Layout, crashes: Sequence[tuple[int, int]]) -> Matched:
     ops = _ops(operations, layout)
+    began_ns = pd.Series(operations["start_ns"], operations["write_id"])[~np.isin(operations["op"], READS)]
+    began_ns = began_ns[began_ns.index > 0].reindex(wire["write_id"], fill_value=NEVER).to_numpy()
+    wire["write_id"][began_ns > wire["done_ns"]] = NONE  # bytes that only look like a write's number
     columns = (wire[name].tolist() for name in WireCall._fields)
     timeline, commits = Timeline(ops, list(map(WireCall._make, zip(*columns, strict=True)))), Commits(ops)
     subjects, (loads, unclear) = Subjects(timeline), find_loads(timeline, commits.version_at)
     for load in loads:
-        if load.reader:
-            operations["source"][load.reader.row] = load.source
+        if load.by and load.by.is_read:
+            operations["source"][load.by.row] = load.source
     _find_places(operations, ops, timeline, subjects, loads)
     return Matched(b"".join(map(_row_of, loads)) + Owners(timeline, subjects, commits, loads, crashes).calls(), unclear)
 
@@ -52,7 +66,7 @@ def _ops(operations: np.ndarray, layout: Layout) -> list[Op]:
 
 
 def _row_of(load: Load) -> bytes:
-    user, page = (load.reader.user, load.reader.page) if load.reader else (NONE, NONE)
+    user, page = (load.by.user, load.by.page) if load.by else (NONE, NONE)
     return pack_call(
         records.LOAD, READER, APPLIED, load.source, load.node, user, NONE, b"", 0, load.subject, page, load.version,
         load.sent_ns, load.sent_ns, load.done_ns,
@@ -92,7 +106,7 @@ def _find_places(
             for subject in subjects.of(call, now) or [_SHARED]:
                 answers[call.node, subject].add(call.asked_ns, call.handed_ns, call.redis_key)
     for load in sorted(loads, key=lambda load: load.sent_ns):
-        loading[load.node, load.subject].add(load.sent_ns, load.reader.end_ns if load.reader else load.handed_ns, 0)
+        loading[load.node, load.subject].add(load.sent_ns, load.by.end_ns if load.by else load.handed_ns, 0)
     is_open = ((operations["source"] == NO_LOAD) & (operations["found_in"] != records.IN_REDIS)).tolist()
     found_in, redis_key = operations["found_in"], operations["redis_key"]
     for read in (op for op in ops if op.is_read and op.is_ok and is_open[op.row]):

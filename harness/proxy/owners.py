@@ -6,7 +6,8 @@ One connection carries many requests, so this is inference. No verdict rests on 
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from operator import attrgetter
 
 from harness.model.kinds import NONE
@@ -29,7 +30,7 @@ _STORE_NOTHING = frozenset(
 _SET_A_TTL = frozenset((b"EXPIRE", b"PEXPIRE", b"EXPIREAT", b"PEXPIREAT", b"PERSIST"))
 
 
-@dataclass(slots=True)
+@dataclass
 class _Habit:
     """How often the commands of one shape came with each kind of company."""
 
@@ -38,6 +39,12 @@ class _Habit:
     after_a_load: int = 0
     with_a_write: int = 0
     before_a_commit: int = 0
+    delays_ns: list[int] = field(default_factory=list)  # since the end of the last write on its node
+
+    @cached_property
+    def longest_delay_ns(self) -> float:
+        """That a write waits for it, with a margin."""
+        return 2 * sorted(self.delays_ns)[len(self.delays_ns) * 3 // 4] + 20e6 if self.delays_ns else 0
 
     @property
     def is_of_readers(self) -> bool:
@@ -82,7 +89,7 @@ class Owners:
         self._crashes = crashes
         self._timeline, self._subjects, self._commits, self._loads = timeline, subjects, commits, loads
         self._fills, self._others = bytearray(), bytearray()
-        self._habits: defaultdict[int, _Habit] = defaultdict(_Habit)
+        self._habits: defaultdict[tuple[int, bool], _Habit] = defaultdict(_Habit)
         self._commands_of: Counter[Op] = Counter()
         self._delays_ns: dict[Op, int] = {}  # of the writes that had a command after their answer
         self._unexplained = 0
@@ -105,14 +112,22 @@ class Owners:
         recent = RecentLoads(self._loads)
         for call, now in self._timeline:
             if call.kind == WireKind.CHANGE:
-                habit, subjects = self._habits[call.shape], self._subjects_of(call, now)
+                habit, subjects = self._about(call, now)
                 is_after_a_load = any(recent.not_yet_stored(call, each) for each in subjects)
                 writes = [op for each in subjects for op in now.writes.of.get(each, ())]
+                if len(subjects) == 1 and not writes and not is_after_a_load:
+                    earlier = self._commits.before(subjects[0], call.sent_ns, most=_WAITING_WRITES)
+                    habit.delays_ns += [call.asked_ns - op.end_ns for op in earlier if op.node == call.node][-1:]
                 habit.uses += 1
                 habit.before_a_commit += bool(writes) and not any(op.has_committed_by(call.sent_ns) for op in writes)
                 habit.after_a_load += is_after_a_load and call.command not in _STORE_NOTHING
                 habit.with_a_read += any(each in now.reads.of for each in subjects) if subjects else bool(now.reads.of)
                 habit.with_a_write += bool(writes if subjects else now.writes.of)
+
+    def _about(self, call: WireCall, now: UnderWay) -> tuple[_Habit, list[int]]:
+        """Hashed keys all look alike, so a shared one has a habit apart from the others."""
+        subjects = self._subjects_of(call, now)
+        return self._habits[call.shape, bool(call.redis_key and not subjects)], subjects
 
     def _subjects_of(self, call: WireCall, now: UnderWay) -> list[int]:
         subjects, write = self._subjects.of(call, now), self._commits.by_id.get(call.write_id)
@@ -120,7 +135,7 @@ class Owners:
         return [each for each in subjects if each in by_value] or subjects or by_value
 
     def _place(self, call: WireCall, now: UnderWay, recent: RecentLoads) -> None:
-        habit, subjects = self._habits[call.shape], self._subjects_of(call, now)
+        habit, subjects = self._about(call, now)
         may_store = call.command not in _STORE_NOTHING and call.command not in _SET_A_TTL
         takes_an_entry_away = call.command in _STORE_NOTHING and call.redis_key in self._subjects.looked_at
         writes = [(op, each) for each in subjects for op in self._likeliest_write(call, now.writes.of.get(each, ()))]
@@ -131,8 +146,10 @@ class Owners:
             self._fill(call, load)
         elif habit.is_of_readers and not (takes_an_entry_away and subjects):
             return  # such as a lock, a lease or a count
+        elif call.command in _SET_A_TTL and not habit.is_of_writers:
+            return
         elif subjects and not writes:
-            self._in_the_background(call, subjects)
+            self._in_the_background(call, subjects, habit)
         elif not subjects and habit.is_of_writers:
             self._for_all_writes(call, now)
         else:
@@ -154,7 +171,7 @@ class Owners:
             for subject in write.versions:
                 self._invalidation(call, write, subject, 0)
 
-    def _in_the_background(self, call: WireCall, subjects: list[int]) -> None:
+    def _in_the_background(self, call: WireCall, subjects: list[int], habit: _Habit) -> None:
         """It is a timer of the writes that still wait for one on its node. Any other job counts for the latest."""
         if len(subjects) > 1:
             self._unexplained += 1
@@ -162,13 +179,13 @@ class Owners:
         earlier = self._commits.before(subjects[0], call.sent_ns, most=_WAITING_WRITES)
         born_ns = max((ns for node, ns in self._crashes if node == call.node and ns < call.asked_ns), default=0)
         own = [op for op in earlier if op.node == call.node and op.start_ns > born_ns and op not in self._delays_ns]
-        for write in [op for op in own if op.end_ns < call.asked_ns] or earlier[-1:]:
+        for write in [op for op in own if 0 < call.asked_ns - op.end_ns < habit.longest_delay_ns] or earlier[-1:]:
             self._invalidation(call, write, subjects[0], call.redis_key)
             self._delays_ns.setdefault(write, call.asked_ns - write.end_ns)
 
     def _fill(self, call: WireCall, load: Load) -> None:
-        load.stored_by.add(call.shape)
-        user, page = (load.reader.user, load.reader.page) if load.reader else (NONE, NONE)
+        load.is_stored = call.redis_key in self._subjects.looked_at
+        user, page = (load.by.user, load.by.page) if load.by else (NONE, NONE)
         self._fills += pack_call(
             CACHE, READER, call.result, load.source, call.node, user, NONE, call.command, call.redis_key,
             load.subject, page, load.version, load.sent_ns, call.sent_ns, call.done_ns,

@@ -1,5 +1,6 @@
 """A connection to PostgreSQL. A flight ends where the client may wait: at a Query, a Sync or a Flush."""
 
+import re
 from typing import NamedTuple
 
 from harness.proxy import pgwire
@@ -7,6 +8,7 @@ from harness.proxy.link import Connect, Flight, Link, Tap
 
 WROTE = "stalebench: wrote "  # the ledger's trigger says this and the value, and no client gets to hear it
 _WROTE = WROTE.encode()
+_SETS_UP = re.compile(r"\s*((SET|SHOW)\s[^;]*|--[^\n]*)?[;\s]*", re.IGNORECASE)  # or is a pool's ping
 _QUERY, _SYNC, _FLUSH, _CALL, _PARSE, _BIND, _EXECUTE, _CLOSE = b"QSHFPBEC"
 _PART_OF_A_FLIGHT = b"PBDEC"
 _READY, _ERROR, _NOTICE, _NOTIFICATION, _ROW = b"ZENAD"
@@ -102,7 +104,10 @@ class PostgresLink(Link):
     def _ask(self, last: int) -> None:
         """Of a Flush, the end of the answer is known only if it executes something."""
         flight = PostgresFlight(self, b"".join(self._gathered))
-        flight.statements, flight.is_free = self._statements, not self._statements
+        flight.statements, flight.is_free = (
+            self._statements,
+            all(_SETS_UP.fullmatch(each.sql) for each in self._statements),
+        )
         if last in (_QUERY, _SYNC, _CALL) or (last == _FLUSH and self._statements):
             flight.ends_with = last
         if last == _SYNC and (self._uncommitted or self._has_unsynced_statements):  # it may be what commits

@@ -74,12 +74,12 @@ class UnderWay(NamedTuple):
 class Timeline:
     def __init__(self, ops: Sequence[Op], calls: Sequence[WireCall]) -> None:
         self._by_start, self._by_end = sorted(ops, key=attrgetter("start_ns")), sorted(ops, key=attrgetter("end_ns"))
-        self._calls = sorted(calls, key=attrgetter("asked_ns"))
+        self.calls = sorted(calls, key=attrgetter("asked_ns"))
 
     def __iter__(self) -> Iterator[tuple[WireCall, UnderWay]]:
         nodes: defaultdict[int, UnderWay] = defaultdict(lambda: UnderWay(Ops(), Ops()))
         starts, ends, started, ended = self._by_start, self._by_end, 0, 0
-        for call in self._calls:
+        for call in self.calls:
             while started < len(starts) and (op := starts[started]).start_ns <= call.asked_ns:
                 nodes[op.node][op.is_read].add(op)
                 started += 1

@@ -76,7 +76,7 @@ def _staleness_rows(found: Figures) -> Iterator[tuple[str, str]]:
     yield "Stale reads", f"{percent(stale.rate)}: {counted} (95% interval {words.interval(stale.rate_ci)})"
     if stale.reads:
         ages = f"median {milliseconds(stale.age_ms.p50)}, worst {words.age(stale.age_ms.max, stale.age_cut_short)}"
-        yield "  how old", f"{ages} after the write returned ({stale.episodes:,} episodes)"
+        yield "  how old", f"{ages} after the write returned ({words.counted(stale.episodes, 'episode')})"
         causes = sorted(((count, name) for name in CAUSES if (count := getattr(stale.causes, name))), reverse=True)
         yield "  why", "\n".join(f"{percent(count / stale.reads)} {CAUSES[name]}" for count, name in causes)
     yield "Behind", f"{percent(found.behind.rate)} of reads were older than a commit, returned or not"
@@ -193,7 +193,7 @@ def show_episodes(runs: Sequence[Summary], count: int) -> None:
         if run.figure("stale.reads") == 0:
             out.print("No stale reads.")
         for episode in run.worst[:count]:
-            reads, age = f"{episode.reads:,} stale reads", milliseconds(episode.age_ms)
+            reads, age = words.counted(episode.reads, "stale read"), milliseconds(episode.age_ms)
             bound = "at least" if episode.cut_short else "up to"
             out.print(f"\n{episode.key}, v{episode.version}: {reads}, {bound} {age} old")
             out.print(f"{episode.cause}: {CAUSES[episode.cause]}", style="yellow")

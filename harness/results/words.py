@@ -20,6 +20,10 @@ def number(value: float | None) -> str:
     return UNOBSERVED if value is None else _digits(value)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def percent(share: float | None) -> str:
     if share is None:
         return UNOBSERVED
@@ -80,7 +84,7 @@ def fault(review: FaultReview) -> str:
     parts = [f"{review.kind} at {times} s hit {hit}"]
     unknown = any(firing.stale_reads is None for firing in firings)
     if caused := sum(firing.stale_reads or 0 for firing in firings):
-        parts.append(f"it caused {'at least ' if unknown else ''}{caused:,} stale reads")
+        parts.append(f"it caused {'at least ' if unknown else ''}{counted(caused, 'stale read')}")
     elif unknown:
         parts.append("how many stale reads it caused is not known")
     after = [firing.stale_after_ms for firing in firings if firing.stale_after_ms is not None]

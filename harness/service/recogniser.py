@@ -13,6 +13,7 @@ from harness.service.rows import Rows
 
 _SEARCHED = 4096  # bytes of each value
 _IDS_IN_BINARY = 2**21
+_NOTHING, _A_HASH = rb"(?!)", re.compile(rb"[0-9a-fA-F]{16,}")
 _WORDS = re.compile(rb"[^:|/ ,=\"'{}()\[\]]+"), re.compile(rb"[A-Za-z0-9]+"), re.compile(rb"\d+")
 
 
@@ -23,13 +24,14 @@ class ServiceRecogniser:
         self._base, self._are_numbers = rows.base, rows.are_numbers
         digits = len(str(rows.base))
         self._as_text = re.compile(rb"(?<![\d.])\d{%d,%d}(?!\d)" % (digits, digits + 1))
-        self._top_byte = re.compile(re.escape(bytes([rows.base >> 24]))) if 2**24 <= rows.base < 2**31 else None
+        self._top_byte = re.compile(re.escape(bytes([rows.base >> 24])) if 2**24 <= rows.base < 2**31 else _NOTHING)
 
     def subjects_named(self, text: bytes) -> Sequence[int]:
         """The last word first, since a prefix such as `:1:` is no key."""
         for pattern in _WORDS:
             if named := [self._subjects[word] for word in pattern.findall(text) if word in self._subjects]:
                 return named[::-1]
+            text = _A_HASH.sub(b"", text)
         return ()
 
     def subjects_given(self, parameter: bytes) -> Sequence[int]:
@@ -51,9 +53,8 @@ class ServiceRecogniser:
             for digits in self._as_text.findall(text):
                 if 0 < int(digits) - self._base < 64 * _IDS_IN_BINARY:
                     return int(digits) - self._base
-        for text in texts if self._top_byte else ():
-            for at in (match.start() for match in self._top_byte.finditer(text)) if self._top_byte else ():
-                for number in (int.from_bytes(text[at : at + 4]), int.from_bytes(text[at - 3 : at + 1], "little")):
-                    if 0 < number - self._base < _IDS_IN_BINARY:
-                        return number - self._base
-        return NONE
+        spots = [(text, match.start()) for text in texts for match in self._top_byte.finditer(text)]
+        numbers = [int.from_bytes(text[at : at + 4]) for text, at in spots]
+        numbers += [int.from_bytes(text[at - 3 : at + 1], "little") for text, at in spots]
+        # Other bytes pass for a high id more often than for a low one.
+        return min((each - self._base for each in numbers if 0 < each - self._base < _IDS_IN_BINARY), default=NONE)

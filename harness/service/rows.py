@@ -7,7 +7,7 @@ from typing import Any
 from harness.model.layout import FIRST_WRITE_ID
 
 # It fits four bytes, and two of those are the same for a long time, so that it shows in binary formats too.
-BASE = 0x2A2A_0000
+BASE = 0x2A19_0000
 RESERVED = 20  # numbers below `base`, for the trial before a run
 
 

@@ -72,7 +72,7 @@ class Trial:
         """A step that needs a key of its own is left out if there are too few."""
         self._caller: Caller = await self._ready()
         loads_are_seen = any(map(self._watcher.loads.are_in, self._watcher.flights))
-        self._explained.update(self._watcher.flights)
+        await self._let_it_finish_starting()
         again = await self._calls_of(self._caller.read(0, {}))
         miss = hit = entry_bytes = expires = None
         if len(self._rows.keys) > 1:
@@ -114,6 +114,14 @@ class Trial:
                 "database. Pass the URL on under env; it differs for each node, and from that of setup"
             )
         return caller
+
+    async def _let_it_finish_starting(self) -> None:
+        """A pool may go on connecting for a while."""
+        for _ in range(10):
+            self._explained.update(self._watcher.flights)
+            await asyncio.sleep(2 * _SECONDS_TO_SETTLE)
+            if self._explained.issuperset(self._watcher.flights):
+                return
 
     async def _calls_of(self, request: Awaitable[Any]) -> list[Flight]:
         first = len(self._watcher.flights)

@@ -105,6 +105,8 @@ def _notes(observed: Observed, found: Figures, errors: Sequence[ErrorKind], pace
         yield "the strategy has its own Redis connection, which delays, faults and tracing cannot reach"
     if observed.service:
         yield from _notes_on(observed.service)
+    if observed.service and observed.serial and observed.serial.write.commands is None:
+        yield "it makes calls between requests, so those of one read or write could not be counted"
     if not all(worker.drained for worker in observed.workers):
         yield "timers or feed events were still pending after the drain"
     if found.memory.evictions == 0 and found.hit_ratio and not errors:
