@@ -23,7 +23,9 @@ class TestUnderStalls:
         shops = [caching(folder, how) for how in ("ttl_only", "delete_in_transaction")]
         shops += [caching(folder, how, **PROMISE) for how in ("lease", "delete_after")]
         return bench(
-            folder, [*shops, "delete_after"], HEAVY | FEW_NODES | {"duration": "2500ms", "rate": 800, "keys": 40}
+            folder,
+            [*shops, "delete_after"],
+            HEAVY | FEW_NODES | {"duration": "2500ms", "rate": 800, "users": 1500, "keys": 40},
         )
 
     def test_a_correct_service_is_never_stale(self, result):

@@ -178,7 +178,7 @@ class Owners:
             return
         earlier = self._commits.before(subjects[0], call.sent_ns, most=_WAITING_WRITES)
         born_ns = max((ns for node, ns in self._crashes if node == call.node and ns < call.asked_ns), default=0)
-        own = [op for op in earlier if op.node == call.node and op.start_ns > born_ns and op not in self._delays_ns]
+        own = [op for op in earlier if op.node == call.node and op.start_ns >= born_ns and op not in self._delays_ns]
         for write in [op for op in own if 0 < call.asked_ns - op.end_ns < habit.longest_delay_ns] or earlier[-1:]:
             self._invalidation(call, write, subjects[0], call.redis_key)
             self._delays_ns.setdefault(write, call.asked_ns - write.end_ns)

@@ -30,7 +30,6 @@ from harness.seam.commands import CHANGE_NOTHING, DELETES, SCRIPTS, keys_of, wit
 from harness.seam.wire import Command
 
 HINTS = 3
-_MOST_KEYS = 200  # of one command
 _LOOKS = CHANGE_NOTHING | {"GETEX", "JSON.GET", "JSON.MGET"}
 _WITHOUT_A_KEY = frozenset(("MULTI", "EXEC", "DISCARD", "WATCH", "UNWATCH", "TIME", "SCAN", "KEYS", "WAIT"))
 _ON_A_FIELD = frozenset(("HGET", "HSET", "HSETNX", "HDEL", "HEXISTS", "HINCRBY"))
@@ -107,7 +106,7 @@ class Trace:
 
     def _message(self, flight: RedisFlight, is_lost: bool) -> Iterator[tuple[Any, ...]]:
         data = flight.replies[0][-1]
-        for text in (data if isinstance(data, list) else [data or b""])[:_MOST_KEYS]:
+        for text in data if isinstance(data, list) else [data or b""]:
             digest, _, hints = self._about(text[:1000])
             write_id = self._recogniser.write_in([text])
             yield WireKind.MESSAGE, FAILED if is_lost else APPLIED, NO_LOAD, "", 0, digest, hints, write_id
@@ -137,7 +136,7 @@ def _keys(command: Command) -> Sequence[bytes]:
     if (name in _ON_A_FIELD or name in PUBLISHES) and len(command) > 2:
         return [command[2][:1000] if name in PUBLISHES else command[1] + b" " + command[2]]
     try:
-        return keys_of(command)[:_MOST_KEYS] or [b""]
+        return keys_of(command) or [b""]
     except (ValueError, IndexError):  # Redis has refused it too
         return []
 
