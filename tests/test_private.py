@@ -21,8 +21,16 @@ import redis.asyncio
 import uvloop
 from support import ROOT
 
-TESTED_HERE = {"_writer", "_log_traceback", "_ready", "_run", "_transport", "_psycopg"}
-DOCUMENTED = {"_exit", "_getframe", "_current_frames", "_fields", "_asdict", "_replace"}  # despite the underscore
+TESTED_HERE = {"_writer", "_log_traceback", "_ready", "_run", "_transport", "_psycopg", "_leave_task", "_enter_task"}
+DOCUMENTED = {
+    "_exit",
+    "_getframe",
+    "_current_frames",
+    "_fields",
+    "_asdict",
+    "_replace",
+    "_make",
+}  # despite the underscore
 each_loop = pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
 
 
@@ -72,6 +80,20 @@ class TestAsyncio:
             await asyncio.sleep(0)
             assert not loop._ready
             waiting.cancel()
+
+        asyncio.run(main())
+
+    def test_a_task_can_step_aside_and_run_another_itself(self):
+        async def name():
+            return asyncio.current_task().get_name()
+
+        async def main():
+            loop, ours = asyncio.get_running_loop(), asyncio.current_task()
+            other = asyncio.create_task(name(), name="the other")
+            asyncio.tasks._leave_task(loop, ours)
+            loop._ready.pop()._run()
+            asyncio.tasks._enter_task(loop, ours)
+            assert (other.result(), asyncio.current_task()) == ("the other", ours)
 
         asyncio.run(main())
 
