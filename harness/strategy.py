@@ -162,7 +162,7 @@ class Strategy(ABC):
 
     @property
     def redis_url(self) -> str:
-        """For a library that brings its own connection. Delays, faults and tracing cannot reach that one."""
+        """For a library that brings its own connection. It leads through a proxy, and differs from node to node."""
         return self._node.leave_seam()
 
 

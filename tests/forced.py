@@ -20,6 +20,7 @@ from harness.load.node import CONSUMER
 from harness.load.policy import ActiveFaults
 from harness.load.recorder import Recorder
 from harness.load.schedule import Window
+from harness.load.strategy_control import add_library_calls
 from harness.load.users import Users
 from harness.model import tables
 from harness.model.kinds import EXTERNAL_WRITE, PAGE, READ, WRITE
@@ -185,9 +186,11 @@ class Play:
             self._consumer.check_alive()
             self._consumer.stop_delivering()
         spool = Spool(self._folder, self.workload)
+        self._recorder.wire += await self.fleet.proxy.take()
         spool.add(0, self._recorder.take())
-        spool.finish([self._start_ns], self._evictions, self._start_ns)
         facts = self._facts(spool, await self.database.fetchval(tables.COUNT_COMMITS))
+        add_library_calls(facts.observed, spool, [self._start_ns], self.layout)
+        spool.finish([self._start_ns], self._evictions, self._start_ns)
         write_json(self._folder / FACTS, facts.model_dump(mode="json"))
         return Judged(self._folder)
 
@@ -206,6 +209,7 @@ class Play:
         self._recorder = Recorder(self.layout, bool(workload.maxmemory))
         job = TakeJob(name, workload, self.spec, 0, self._clock.epoch_ns)
         self.fleet = Fleet(job, self.addresses, self._clock, self._recorder, self._active)
+        cleanup.push_async_callback(self.fleet.proxy.close)
         self._take_over_nodes(cleanup)
         with self.fleet.outsider.entered():
             await self.fleet.outsider.strategy.setup()
@@ -275,11 +279,12 @@ class Play:
         """What only the master's probes or a timed window could tell is zero."""
         for firing in self._faults.fired:
             firing.start_ns, firing.end_ns = firing.start_ns - self._start_ns, firing.end_ns - self._start_ns
-        recorder = self._recorder
+        recorder, used_cache = self._recorder, self._recorder.commands > 0 or self.fleet.proxy.is_started
         worker = dict.fromkeys(("busy", "wanted", "blocked", "loop_lag_p99_ms", "loop_lag_max_ms", "pending_timers"), 0)
-        worker |= {"commands": recorder.commands, "queries": recorder.queries, "used_cache": recorder.commands > 0}
+        worker |= {"commands": recorder.commands, "queries": recorder.queries, "used_cache": used_cache}
         worker |= {"errors": list(recorder.errors.values()), "firings": self._faults.fired, "stalled_ns": 0}
-        worker |= {"drained": True, "feed_heard_all": True, "own_connection": recorder.left_seam}
+        worker |= {"drained": True, "feed_heard_all": True, "own_connection": False}
+        worker |= {"used_proxy": self.fleet.proxy.is_started}
         worker |= {"code_files": {}, "foreign_files": []}
         sizes = dict.fromkeys(("keys", "cache_bytes", "overhead_bytes", "entries_seen", "table_rows"), 0)
         observed = {"workers": [worker], "commits": commits, "operations": spool.operations, "calls": spool.calls}

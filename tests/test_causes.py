@@ -166,7 +166,7 @@ DELETE = "await self.cache.delete(change.key)"
         (NEAR, DELETE, "local_memory", "from its node's memory"),
         (f"await self.cache.get(query.key + ':epoch'); {NEAR}", DELETE, "local_memory", "brings v1 into its node"),
         (f"await self.db.fetch('SELECT 1'); {NEAR}", DELETE, "unknown", "gets stale v1"),
-        (f"self.redis_url; {NEAR}", DELETE, "unknown", "gets stale v1"),
+        (f"self.redis_url; {NEAR}", DELETE, "local_memory", "from its node's memory"),
         ("return await self.compressed(query)", "pass", "unknown", "gets stale v1"),
     ],
 )

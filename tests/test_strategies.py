@@ -241,7 +241,7 @@ class TestOptionalAndUsersOwn:
             assert summary["ops"]["errors"] == 0
             assert summary["hit_ratio"] > 0.3
             assert summary["sampled"]["cached"] > 0
-        assert result["cashews_delete_after"]["load"]["cache_commands_per_second"] is None
+        assert result["cashews_delete_after"]["load"]["cache_commands_per_op"] > 1
 
     def test_each_is_listed_and_documented_with_a_promise(self):
         listing, table = stalebench("list").stdout, (ROOT / "docs/strategies.md").read_text()

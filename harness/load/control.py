@@ -142,6 +142,12 @@ class Control(ABC):
     async def _remove(self) -> list[str]: ...
 
 
+def crashes_in(observed: Observed, start_ns: int) -> list[tuple[int, int]]:
+    """Each a node and a time."""
+    firings = [firing for worker in observed.workers for firing in worker.firings]
+    return [(firing.node, firing.start_ns + start_ns) for firing in firings if firing.node is not None]
+
+
 def versions_of(database: Any, redis_info: dict[str, Any]) -> dict[str, str]:
     name = "Valkey" if "valkey_version" in redis_info else "Redis"
     postgres = f"PostgreSQL {database.get_settings().server_version}"

@@ -8,6 +8,7 @@ from harness.catalog.modules import Modules
 from harness.catalog.sources import Sources
 from harness.load.calls import CallPolicy
 from harness.load.clock import Clock
+from harness.load.library_proxy import LibraryPort, LibraryProxy
 from harness.load.messages import TakeJob
 from harness.load.node import OUTSIDER, LoadNode
 from harness.load.policy import ActiveFaults
@@ -36,6 +37,8 @@ class Fleet:
         self.sources = Sources(job.spec.tree)
         self._job, self._addresses, self._clock, self._recorder, self._faults = job, addresses, clock, recorder, faults
         self._spare_modules: list[Modules] = []
+        self.proxy = LibraryProxy(job.workload, job.index, addresses.redis)
+        recorder.proxy_breaks_connections = lambda: self.proxy.is_started and faults.broke_calls_since(monotonic_ns())
 
     @cached_property
     def outsider(self) -> LoadNode:
@@ -49,7 +52,8 @@ class Fleet:
         connections = Connections(self._addresses, layout.name, size, multiplexed)
         modules = self._spare_modules.pop() if self._spare_modules else spec.import_anew(self.sources)
         policy = CallPolicy(workload, number, seed, self._clock, self._recorder, self._faults)
-        return LoadNode(spec, workload, layout, connections, seed, modules, policy)
+        port = LibraryPort(self.proxy, number, life)
+        return LoadNode(spec, workload, layout, connections, seed, modules, policy, port, on_standby=life > 0)
 
     async def start(self) -> None:
         workload = self._job.workload
@@ -79,15 +83,13 @@ class Fleet:
 
     async def stand_by(self, number: int, life: int) -> LoadNode:
         successor = self.build(number, life)
-        successor.on_standby = True
         await successor.start()
         return successor
 
     def replace(self, successor: LoadNode, firing: Firing) -> LoadNode:
         place = [node.number for node in self.nodes].index(successor.number)
         victim, self.nodes[place] = self.nodes[place], successor
-        successor.on_standby = False
-        successor.keep_polling()
+        successor.take_over()
         firing.count("timers", len(victim.tasks.pending))
         return victim
 

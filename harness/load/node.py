@@ -12,6 +12,7 @@ from harness.catalog.modules import Modules
 from harness.catalog.specs import Spec
 from harness.load.calls import CallPolicy
 from harness.load.inbox import Inbox
+from harness.load.library_proxy import LibraryPort
 from harness.model.layout import Layout, subject_of
 from harness.results.records import LOAD, LOST_TIMER
 from harness.seam.messages import Listener, Message
@@ -26,13 +27,12 @@ _RECENT_LOADS = 4096
 
 
 class LoadNode(Node):
-    on_standby = False  # it will take over from a node that still has its number
-
     def __init__(
         self, spec: Spec, workload: Workload, layout: Layout, connections: Connections, seed: str, modules: Modules,
-        policy: CallPolicy,
+        policy: CallPolicy, port: LibraryPort, on_standby: bool,
     ) -> None:  # fmt: skip
-        self.number = policy.node
+        self.number, self._port = policy.node, port
+        self.on_standby = on_standby  # it will take over from a node that still has its number
         self._policy, self._clock, self._recorder = policy, policy.clock, policy.recorder
         self._send = connections.wire.send
         self._inboxes: dict[Listener, Inbox] = {}
@@ -45,6 +45,11 @@ class LoadNode(Node):
         with self.entered():
             await self.strategy.start()
 
+    def take_over(self) -> None:
+        self.on_standby = False
+        self._port.take_over()
+        self.keep_polling()
+
     def keep_polling(self) -> None:
         if interval := self.strategy.poll_interval:
             with self.entered():
@@ -52,6 +57,7 @@ class LoadNode(Node):
 
     async def die(self) -> None:
         self._policy.die()
+        self._port.die()
         self._died_ns = monotonic_ns()
         self.close_inboxes()
         self.tasks.end()
@@ -111,8 +117,7 @@ class LoadNode(Node):
         await self._clock.sleep(nanoseconds(delay))
 
     def leave_seam(self) -> str:
-        self._recorder.left_seam |= self.number != OUTSIDER  # that one only sets up
-        return super().leave_seam()
+        return super().leave_seam() if self.number == OUTSIDER else self._port.url(self.on_standby)  # it only sets up
 
     def background_failed(self, error: BaseException) -> None:
         self._recorder.error("background work", error)

@@ -11,8 +11,9 @@ from harness.load.policy import ActiveFaults, Counts, NodePolicy
 from harness.load.schedule import Schedule, Window
 from harness.load.tap import NodeTap
 from harness.proxy.ports import Ports, Urls
+from harness.proxy.redis_link import RedisLink
 from harness.proxy.trace import Recogniser, Trace
-from harness.results.facts import LoopHealth
+from harness.results.facts import LoopHealth, WindowFacts
 from harness.servers.addresses import Addresses
 from harness.workload.faults import Firing
 from harness.workload.schema import Workload
@@ -25,6 +26,12 @@ class WindowOnTheWire:
     health: LoopHealth
     commands: int
     queries: int
+
+    def added_to(self, facts: WindowFacts) -> WindowFacts:
+        """A proxy that falls behind spoils a run as a worker does."""
+        worst = {name: max(value, getattr(facts, name)) for name, value in self.health}
+        counts = {"commands": facts.commands + self.commands, "queries": facts.queries + self.queries}
+        return facts.model_copy(update=worst | counts)
 
 
 @dataclass(frozen=True)
@@ -46,9 +53,12 @@ class Proxies:
 
     async def open(self, addresses: Addresses) -> tuple[int, Urls]:
         """Ports for a node, and their number. Until it takes over, its calls pass untouched and untraced."""
-        tap = NodeTap(self._trace)
-        self._nodes.append((ports := Ports(len(self._nodes), tap), tap))
+        ports = self._new_ports()
         return ports.node, await ports.open(addresses)
+
+    async def open_for_redis(self, url: str) -> tuple[int, str]:
+        ports = self._new_ports()
+        return ports.node, await ports.listen(RedisLink, url)
 
     async def take_over(self, ports: int, number: int, life: int) -> None:
         seed = f"{self._workload.seed}:wire:{number}:{life}"
@@ -58,6 +68,11 @@ class Proxies:
         """Its stalled calls never arrive."""
         if policy := self._nodes[ports][1].policy:
             policy.die()
+
+    async def cut_off(self, ports: int) -> None:
+        """For a node that has no process to take its connections with it."""
+        await self.die(ports)
+        self._nodes[ports][0].close()
 
     async def run_window(self, window: Window) -> WindowOnTheWire:
         measuring = asyncio.create_task(loop_health.measure(self._clock, window.measured_ns, window.end_ns))
@@ -82,3 +97,8 @@ class Proxies:
         rows = bytes(self._trace.rows)
         self._trace.rows.clear()
         return rows
+
+    def _new_ports(self) -> Ports:
+        tap = NodeTap(self._trace)
+        self._nodes.append((ports := Ports(len(self._nodes), tap), tap))
+        return ports

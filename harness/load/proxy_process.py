@@ -48,6 +48,10 @@ class ProxyProcess:
         self._outgoing.put_nowait((number, method.__name__, arguments, options))
         return answer
 
+    async def close(self) -> None:
+        self._process.kill()
+        await asyncio.gather(self._talking, return_exceptions=True)
+
     async def _talk(self, pipe: socket.socket) -> None:
         reader, writer = await asyncio.open_unix_connection(sock=pipe)
 
@@ -68,6 +72,7 @@ class ProxyProcess:
             raise failure from None
         finally:
             sending.cancel()
+            writer.close()
 
 
 def _write(writer: asyncio.StreamWriter, content: Any) -> None:

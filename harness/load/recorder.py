@@ -3,7 +3,7 @@
 import re
 import traceback
 from asyncio import CancelledError
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import monotonic_ns
 from typing import Any
@@ -35,7 +35,7 @@ from harness.seam.origin import Origin
 from harness.seam.wire import Command
 from harness.servers.addresses import redact
 
-_MAX_ERROR_KINDS = 20
+_MAX_ERROR_KINDS, _LONGEST_CHAIN = 20, 10
 _KEYS_TOLD_APART = 8  # of one product, in one delete
 _STORED = [b"OK"]
 _HARNESS = str(Path(__file__).parents[1])
@@ -53,7 +53,7 @@ class Recorder(Counts):
         self.calls = bytearray()
         self.wire = bytearray()
         self.requests = 0  # to a service
-        self.left_seam = False
+        self.proxy_breaks_connections: Callable[[], bool] = lambda: False  # just now, for a fault
         self.errors: dict[tuple[Any, ...], ErrorKind] = {}
 
     def take(self) -> Batch:
@@ -142,7 +142,9 @@ class Recorder(Counts):
         ]
 
     def is_injected(self, error: BaseException) -> bool:
-        return isinstance(error, Injected) or (self._memory_is_limited and isinstance(error, OutOfMemoryError))
+        if isinstance(error, Injected) or (self._memory_is_limited and isinstance(error, OutOfMemoryError)):
+            return True
+        return self.proxy_breaks_connections() and _comes_from_a_connection(error)
 
     def error(self, during: str, error: BaseException) -> None:
         """Count it, and keep the traceback of the first of its kind."""
@@ -161,6 +163,17 @@ class Recorder(Counts):
                 count=0,
             )
         self.errors[kind].count += 1
+
+
+def _comes_from_a_connection(error: BaseException | None) -> bool:
+    """Each library has errors of its own, and may wrap those of its client."""
+    for _ in range(_LONGEST_CHAIN):
+        if any("Connection" in kind.__name__ for kind in type(error).__mro__):
+            return True
+        if error is None or type(error).__module__ == "builtins":  # such as a slip in the code that handles a failure
+            break
+        error = error.__cause__ or error.__context__
+    return False
 
 
 def digest(key: object) -> int:

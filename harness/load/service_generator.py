@@ -33,12 +33,10 @@ class ServiceGenerator(Generator):
             await self._fleet.start()
 
     async def _watch(self, window: Window, measuring: Awaitable[LoopHealth]) -> WindowFacts:
-        """A proxy that falls behind spoils a run as a worker does."""
         if not self._fleet:
             return WindowFacts(**dict(await measuring), commands=0, queries=0, pending_timers=0)
         health, wire = await asyncio.gather(measuring, self._fleet.proxies.call(Proxies.run_window, window))
-        worst = {name: max(value, getattr(wire.health, name)) for name, value in health}
-        return WindowFacts(**worst, commands=wire.commands, queries=wire.queries, pending_timers=0)
+        return wire.added_to(WindowFacts(**dict(health), commands=0, queries=0, pending_timers=0))
 
     def _problems(self) -> Iterator[str]:
         return self._fleet.problems() if self._fleet else iter(())

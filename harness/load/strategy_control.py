@@ -1,19 +1,23 @@
 """The master's own work for a strategy: the run's schema, the sampler, the memory figures, and removal."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any
 
 from harness.base.errors import Failure
 from harness.catalog.plan import Run
 from harness.catalog.specs import Spec
-from harness.load.control import Control, versions_of
+from harness.load.control import Control, crashes_in, versions_of
 from harness.load.master import Master
 from harness.load.messages import TakeJob
 from harness.model import tables
 from harness.model.layout import Layout
 from harness.probes import memory
 from harness.probes.sampler import PeekingNode, Sampler
-from harness.results.facts import MemoryFacts, SampleFacts
+from harness.proxy import library
+from harness.results.facts import MemoryFacts, Observed, SampleFacts
+from harness.results.records import Batch
+from harness.results.spool import CALL_ROW, OPERATION_ROW, WIRE_ROW, Spool
 from harness.servers import guest_redis, keyspace, postgres, slot_warden
 from harness.servers.addresses import Addresses, redact
 from harness.servers.redis_watch import RedisWatch
@@ -56,6 +60,10 @@ class StrategyControl(Control):
 
     def count_commits(self) -> int:
         return self._do(self._database.fetchval(tables.COUNT_COMMITS), 60, "counting the commits")
+
+    def complete(self, observed: Observed, spool: Spool, shifts: Sequence[int]) -> list[str]:
+        add_library_calls(observed, spool, shifts, self._layout)
+        return []
 
     async def _create(self, addresses: Addresses) -> dict[str, str]:
         self._database = await postgres.connect(addresses.postgres, self._layout.name, self._name)
@@ -137,3 +145,12 @@ class StrategyControl(Control):
         except Failure as failure:
             return [] if str(failure) == self._reported else [redact(str(failure))]
         return []
+
+
+def add_library_calls(observed: Observed, spool: Spool, shifts: Sequence[int], layout: Layout) -> None:
+    if observed.used_proxy:
+        operations, calls = spool.gather("operations", OPERATION_ROW, shifts), spool.gather("calls", CALL_ROW, shifts)
+        wire = spool.gather("wire", WIRE_ROW, shifts)
+        matched = library.match(operations, calls, wire, layout, crashes_in(observed, shifts[0]))
+        spool.add(0, Batch(b"", matched.tobytes(), b""))
+        observed.calls = spool.calls

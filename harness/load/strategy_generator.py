@@ -41,16 +41,19 @@ class StrategyGenerator(Generator):
             await self._consumer.start()
 
     async def _watch(self, window: Window, measuring: Awaitable[LoopHealth]) -> WindowFacts:
+        self._fleet.proxy.begin(window)
         for node in self._fleet.nodes:
             node.keep_polling()
         await self._clock.until(window.measured_ns)
         commands, queries = self._recorder.commands, self._queries
-        return WindowFacts(
+        facts = WindowFacts(
             **dict(await measuring),
             commands=self._recorder.commands - commands,
             queries=self._queries - queries,
             pending_timers=sum(len(node.tasks.pending) for node in self._running),
         )
+        wire = await self._fleet.proxy.window()
+        return wire.added_to(facts) if wire else facts
 
     def _problems(self) -> Iterator[str]:
         if self._consumer:
@@ -70,18 +73,25 @@ class StrategyGenerator(Generator):
         for node in self._running:
             node.tasks.report_errors()
             node.close_inboxes()
+        wire = await self._fleet.proxy.end()
         await self._hand_in()
         return EndFacts(
             drained=drained,
             feed_heard_all=heard_all,
             errors=list(recorder.errors.values()),
-            firings=self._faults.fired,
-            own_connection=recorder.left_seam,
-            stalled_ns=recorder.stalled_ns,
-            used_cache=recorder.commands > 0,
+            firings=[*self._faults.fired, *wire.firings],
+            own_connection=False,
+            used_proxy=self._fleet.proxy.is_started,
+            stalled_ns=recorder.stalled_ns + wire.stalled_ns,
+            used_cache=recorder.commands > 0 or wire.used_cache,
             code_files=self._fleet.sources.digests,
             foreign_files=sorted(self._fleet.sources.foreign),
         )
+
+    async def _hand_in(self) -> None:
+        rows = await self._fleet.proxy.take()
+        self._recorder.wire += rows
+        await super()._hand_in()
 
     async def _replay_serially(self) -> SerialFacts:
         for node in self._running:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from harness.catalog.specs import Spec
 from harness.model.layout import FIRST_VERSION, Layout
+from harness.probes.counting_proxy import CountingProxy
 from harness.results.facts import SerialFacts
 from harness.results.figures import Calls
 from harness.seam.feeds import event_for
@@ -33,6 +34,7 @@ Performed = TypeVar("Performed", bound=Operation)
 class _CountingNode(Node):
     commands = queries = 0
     skipped_seconds = 0.0
+    proxy: CountingProxy | None = None
 
     def __init__(self, *args: Any) -> None:
         self.answers, self.loaded_once, self._timers_due = asyncio.Event(), asyncio.Event(), asyncio.Event()
@@ -56,6 +58,11 @@ class _CountingNode(Node):
             self.loaded_once.set()
             await self.answers.wait()
         return result
+
+    def leave_seam(self) -> str:
+        redis_url = super().leave_seam()
+        self.proxy = self.proxy or CountingProxy(redis_url)
+        return self.proxy.url
 
     def now(self) -> float:
         return super().now() + self.skipped_seconds
@@ -116,11 +123,13 @@ class _CountingNode(Node):
 
     async def count(self, work: Callable[[], Awaitable[Any]], jobs_too: bool = False) -> Calls:
         self.commands = self.queries = 0
+        if self.proxy:
+            self.proxy.commands = 0
         if not await self.complete(work):
             return _UNSEEN
         if jobs_too:
             await self.run_jobs()
-        return Calls(commands=None if self.left_seam else self.commands, queries=self.queries)
+        return Calls(commands=self.commands + (self.proxy.commands if self.proxy else 0), queries=self.queries)
 
 
 class _Replay:
@@ -164,6 +173,8 @@ class _Replay:
         finally:
             node.tasks.end()
             await connections.close()
+            if node.proxy:
+                node.proxy.close()
 
     async def _shares_memory(self, product: int) -> bool | None:
         """Once a node that read a product is gone, and Redis is as before, a new node has to ask the database."""

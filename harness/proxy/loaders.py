@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from math import inf
 
 from harness.model.kinds import NONE
 from harness.proxy.under_way import Op, Timeline, UnderWay, WireCall
@@ -85,14 +86,16 @@ class RecentLoads:
         self._recent: defaultdict[tuple[int, int], list[Load]] = defaultdict(list)
 
     def not_yet_stored(self, call: WireCall, subject: int) -> Load | None:
-        """The latest, unless the command shows the value of another."""
+        """One whose value the command shows, if it does. Of those, the one whose read ends next, or else the latest."""
         while self._coming and self._coming[-1].handed_ns <= call.asked_ns:
             load = self._coming.pop()
             self._recent[load.node, load.subject].append(load)
         if not (recent := self._recent.get((call.node, subject))):
             return None
         recent[:] = [load for load in recent if call.asked_ns < _last_ns(load) and not load.is_stored]
-        unstored = recent[::-1]
+        unstored = sorted(
+            reversed(recent), key=lambda load: load.by.end_ns if load.by and load.by.end_ns >= call.handed_ns else inf
+        )
         same_value = [load for load in unstored if max(load.write_id, 0) == max(call.write_id, 0)]
         return next(iter(same_value or (unstored if call.write_id == NONE else ())), None)
 

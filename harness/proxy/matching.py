@@ -37,21 +37,25 @@ def match(operations: np.ndarray, wire: np.ndarray, layout: Layout, crashes: Seq
 
 
 def _match(operations: np.ndarray, wire: np.ndarray, layout: Layout, crashes: Sequence[tuple[int, int]]) -> Matched:
-    ops = _ops(operations, layout)
+    ops = ops_of(operations, layout)
     began_ns = pd.Series(operations["start_ns"], operations["write_id"])[~np.isin(operations["op"], READS)]
     began_ns = began_ns[began_ns.index > 0].reindex(wire["write_id"], fill_value=NEVER).to_numpy()
     wire["write_id"][began_ns > wire["done_ns"]] = NONE  # bytes that only look like a write's number
-    columns = (wire[name].tolist() for name in WireCall._fields)
-    timeline, commits = Timeline(ops, list(map(WireCall._make, zip(*columns, strict=True)))), Commits(ops)
+    timeline, commits = timeline_of(ops, wire), Commits(ops)
     subjects, (loads, unclear) = Subjects(timeline), find_loads(timeline, commits.version_at)
     for load in loads:
         if load.by and load.by.is_read:
             operations["source"][load.by.row] = load.source
-    _find_places(operations, ops, timeline, subjects, loads)
+    find_places(operations, ops, timeline, subjects, loads)
     return Matched(b"".join(map(_row_of, loads)) + Owners(timeline, subjects, commits, loads, crashes).calls(), unclear)
 
 
-def _ops(operations: np.ndarray, layout: Layout) -> list[Op]:
+def timeline_of(ops: Sequence[Op], wire: np.ndarray) -> Timeline:
+    columns = (wire[name].tolist() for name in WireCall._fields)
+    return Timeline(ops, list(map(WireCall, *columns)))
+
+
+def ops_of(operations: np.ndarray, layout: Layout) -> list[Op]:
     names = "op", "outcome", "node", "user", "item", "versions", "write_id", "start_ns", "commit_ns", "end_ns"
     ops = []
     for row, fields in enumerate(zip(*(operations[name].tolist() for name in names), strict=True)):
@@ -95,7 +99,7 @@ class _Spans:
         return last > 0 and self.ends[last - 1] >= read.start_ns
 
 
-def _find_places(
+def find_places(
     operations: np.ndarray, ops: Sequence[Op], timeline: Timeline, subjects: Subjects, loads: Sequence[Load]
 ) -> None:
     """A read is put down to its node's memory only if no answer of Redis can have had its value."""
@@ -103,8 +107,9 @@ def _find_places(
     for call, now in timeline:
         is_a_script = call.kind == WireKind.CHANGE and call.command.startswith((b"EVAL", b"FCALL"))
         if call.result == APPLIED and (call.kind == WireKind.LOOK or is_a_script):
+            key = 0 if call.command.startswith(b"H") else call.redis_key  # a field's is not the one that a DEL names
             for subject in subjects.of(call, now) or [_SHARED]:
-                answers[call.node, subject].add(call.asked_ns, call.handed_ns, call.redis_key)
+                answers[call.node, subject].add(call.asked_ns, call.handed_ns, key)
     for load in sorted(loads, key=lambda load: load.sent_ns):
         loading[load.node, load.subject].add(load.sent_ns, load.by.end_ns if load.by else load.handed_ns, 0)
     is_open = ((operations["source"] == NO_LOAD) & (operations["found_in"] != records.IN_REDIS)).tolist()

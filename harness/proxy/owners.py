@@ -142,7 +142,8 @@ class Owners:
         if habit.before_a_commit < _SOME * habit.uses:  # then such a one is an earlier write's timer
             writes = [(op, each) for op, each in writes if op.has_committed_by(call.sent_ns)]
         load = next(filter(None, (recent.not_yet_stored(call, each) for each in subjects)), None) if may_store else None
-        if load and (habit.is_of_readers or (not writes and habit.after_a_load > _SOME * habit.uses)):
+        shows_the_load = load and load.write_id == call.write_id not in (NONE, *(op.write_id for op, _ in writes))
+        if load and (shows_the_load or habit.is_of_readers or (not writes and habit.after_a_load > _SOME * habit.uses)):
             self._fill(call, load)
         elif habit.is_of_readers and not (takes_an_entry_away and subjects):
             return  # such as a lock, a lease or a count

@@ -9,6 +9,7 @@ from harness.proxy.link import Connect, Flight, Link, Tap
 WROTE = "stalebench: wrote "  # the ledger's trigger says this and the value, and no client gets to hear it
 _WROTE = WROTE.encode()
 _SETS_UP = re.compile(r"\s*((SET|SHOW)\s[^;]*|--[^\n]*)?[;\s]*", re.IGNORECASE)  # or is a pool's ping
+_UNKNOWN = "(prepared or declared in SQL)"
 _QUERY, _SYNC, _FLUSH, _CALL, _PARSE, _BIND, _EXECUTE, _CLOSE = b"QSHFPBEC"
 _PART_OF_A_FLIGHT = b"PBDEC"
 _READY, _ERROR, _NOTICE, _NOTIFICATION, _ROW = b"ZENAD"
@@ -90,9 +91,9 @@ class PostgresLink(Link):
     def _note(self, kind: int, message: bytes) -> None:
         if kind == _BIND:
             portal, name, _ = pgwire.strings_in(message, 2)
-            self._portals[portal] = Statement(self._prepared.get(name, ""), message)
+            self._portals[portal] = Statement(self._prepared.get(name, _UNKNOWN), message)
         elif kind == _EXECUTE:
-            self._statements.append(self._portals.get(pgwire.strings_in(message, 1)[0], Statement("")))
+            self._statements.append(self._portals.get(pgwire.strings_in(message, 1)[0], Statement(_UNKNOWN)))
         elif kind == _QUERY:
             self._statements.append(Statement(message[5:-1].decode(errors="replace")))
         elif kind == _PARSE:

@@ -51,7 +51,8 @@ class EndFacts(Record):
     feed_heard_all: bool
     errors: list[ErrorKind]
     firings: list[Firing]
-    own_connection: bool
+    own_connection: bool  # that passed no seam
+    used_proxy: bool = False  # for a library's connection
     stalled_ns: int
     used_cache: bool
     code_files: dict[str, str]
@@ -119,6 +120,10 @@ class Observed(Record):
             self.memory.keys > 0 and not self.service and not any(worker.used_cache for worker in self.workers)
         )
         return unexplained_keys or any(worker.own_connection for worker in self.workers)
+
+    @property
+    def used_proxy(self) -> bool:
+        return any(worker.used_proxy for worker in self.workers)
 
     @property
     def is_traced(self) -> bool:

@@ -60,10 +60,10 @@ def _raised(result: Any) -> Any:
 
 class Cache(WatchedExits):
     def __init__(
-        self, wire: Wire, call: Call, leave_seam: Callable[[], object], guard: Guard | None, messages: Messages
+        self, wire: Wire, call: Call, own_pool: Callable[[], Any], guard: Guard | None, messages: Messages
     ) -> None:
         super().__init__(connection_pool=wire.pool)
-        self._leave_seam, self._guard, self._messages, self._new_line = leave_seam, guard, messages, wire.line
+        self._own_pool, self._guard, self._messages, self._new_line = own_pool, guard, messages, wire.line
         self._call: Call = guard.call if guard else call
 
     async def execute_command(self, *args: Any, **options: Any) -> Any:
@@ -140,7 +140,7 @@ class Batch(WatchedExits, Pipeline):  # type: ignore[misc]  # a clash among the 
 
     def __init__(self, cache: Cache, transaction: bool) -> None:
         Pipeline.__init__(self, cache._pool, cache.response_callbacks, transaction, None)
-        self._call, self._leave_seam = cache._call, cache._leave_seam
+        self._call, self._own_pool = cache._call, cache._own_pool
         self._new_line = cache._new_line
         self._line: Line | None = None
 

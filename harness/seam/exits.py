@@ -13,16 +13,14 @@ _HARMLESS_METHODS = frozenset(("__init__", "__repr__", "get_encoder", "reset"))
 class WatchedExits(Redis):
     """`monitor()`, `json().pipeline()` and every other way out begin by reading `connection_pool`."""
 
-    _leave_seam: Callable[[], object]
+    _own_pool: Callable[[], ConnectionPool]
 
     @property
     def connection_pool(self) -> ConnectionPool:
         caller = sys._getframe(1)
         module = caller.f_globals.get("__name__")
         harmless_method = module == Redis.__module__ and caller.f_code.co_name in _HARMLESS_METHODS
-        if not harmless_method and module not in _HARMLESS_MODULES:
-            self._leave_seam()
-        return self._pool
+        return self._pool if harmless_method or module in _HARMLESS_MODULES else self._own_pool()
 
     @connection_pool.setter
     def connection_pool(self, pool: ConnectionPool) -> None:

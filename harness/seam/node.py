@@ -8,6 +8,7 @@ from datetime import timedelta
 from random import Random
 from typing import Any
 
+from redis.asyncio import ConnectionPool
 from redis.exceptions import ConnectionError
 
 from harness.catalog.modules import Modules, running_on
@@ -24,6 +25,7 @@ from harness.seam.synchronous import SynchronousHost
 from harness.seam.tasks import Tasks
 from harness.seam.threads import Threads
 from harness.seam.wire import Command, Line, Wire
+from harness.servers import keyspace
 from harness.servers.addresses import Addresses
 from harness.workload.schema import Workload
 
@@ -43,6 +45,7 @@ class Connections:
         self.redis_url, self._is_guest = addresses.redis, not addresses.private
         self.wire = Wire(addresses.redis, name, multiplexed)
         self.subscribers: list[Subscriber] = []
+        self.own_pools = {addresses.redis: self.wire.pool}  # by URL, for what leaves the seam
         self.primary = Pool(addresses.postgres, name, size)
         self.replica = Pool(addresses.replica, name, size) if addresses.replica else None
 
@@ -63,6 +66,8 @@ class Connections:
         for subscriber in self.subscribers:
             await subscriber.close()
         await self.wire.close()
+        for url in self.own_pools.keys() - {self.redis_url}:
+            await self.own_pools[url].disconnect()
 
 
 class Node:
@@ -84,7 +89,7 @@ class Node:
         self.left_seam = False
         self.messages = Messages(self, self.wire.pool)
         self.cache = Cache(
-            self.wire, self.call_cache, self.leave_seam, connections.guard(layout.name, self.call_cache), self.messages
+            self.wire, self.call_cache, self._own_pool, connections.guard(layout.name, self.call_cache), self.messages
         )
         self.db = _Sql(self)
         with self.entered():
@@ -158,8 +163,15 @@ class Node:
         pass
 
     def leave_seam(self) -> str:
+        """The URL for a connection of the strategy's own."""
         self.left_seam = True
         return self.connections.redis_url
+
+    def _own_pool(self) -> ConnectionPool:
+        url, pools = self.leave_seam(), self.connections.own_pools
+        if url not in pools:
+            pools[url] = keyspace.connection_pool(url, self.layout.name)
+        return pools[url]
 
 
 class _Sql:

@@ -134,7 +134,7 @@ def _memory(observed: Observed, hits: int) -> Memory:
     if observed.service:
         seen = {} if observed.service.is_running else memory.model_dump(include={"keys", "cache_bytes", "evictions"})
         return Memory(**dict.fromkeys(Memory.model_fields) | seen)
-    keys_lie_elsewhere = not memory.keys and observed.own_connection
+    keys_lie_elsewhere = not memory.keys and (observed.own_connection or observed.used_proxy)
     entries_unseen = observed.sampled.error or (hits and not memory.entries_seen)
     return Memory(
         keys=None if keys_lie_elsewhere else memory.keys,

@@ -103,6 +103,8 @@ def _notes(observed: Observed, found: Figures, errors: Sequence[ErrorKind], pace
         yield "the sampler found no entries; a strategy with its own key layout needs peek()"
     if observed.own_connection:
         yield "the strategy has its own Redis connection, which delays, faults and tracing cannot reach"
+    elif observed.used_proxy:
+        yield "its library's commands went through a proxy, and were matched to operations by key, value and time"
     if observed.service:
         yield from _notes_on(observed.service)
     if observed.service and observed.serial and observed.serial.write.commands is None:
