@@ -22,6 +22,14 @@ class Timed:
     code: int
 
 
+def report(what, value, must, aim, unit, higher_is_better=False):
+    def meets(target):
+        return value >= target if higher_is_better else value <= target
+
+    verdict = "aim met" if meets(aim) else "must met, aim missed" if meets(must) else "MISSED"
+    print(f"{what}: {value:.3g}{unit} (must {must:g}, aim {aim:g}): {verdict}", flush=True)
+
+
 def scratch():
     return Path(tempfile.mkdtemp(dir=_scratch.name))
 

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 from statistics import median
 
-from benchmarks import wide
-from benchmarks.common import run, scratch, timed, typed_summaries
+from benchmarks import proxy, services, wide
+from benchmarks.common import report, run, scratch, timed, typed_summaries
 from harness.compare import repeats
 from harness.model.layout import Layout, new_run_name
 from harness.results import words
@@ -22,14 +22,6 @@ ROUNDS = 3
 # The peers' own settings are in peers/work.py.
 CLOSED_LOOP = {"rate": "max", "users": 200, "keys": 10_000, "skew": 0.99, "ttl": "60s", "nodes": 1}
 CLOSED_LOOP |= {"mix": "{read: 95, write: 5}", "warmup": "2s", "duration": "6s"}
-
-
-def report(what, value, must, aim, unit, higher_is_better=False):
-    def meets(target):
-        return value >= target if higher_is_better else value <= target
-
-    verdict = "aim met" if meets(aim) else "must met, aim missed" if meets(must) else "MISSED"
-    print(f"{what}: {value:.3g}{unit} (must {must:g}, aim {aim:g}): {verdict}", flush=True)
 
 
 def throughput(env=None, **changes):
@@ -120,5 +112,6 @@ def clients():
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (peers, latency, sampler, users, overhead, analysis, clients)}
     parts |= {part.__name__: part for part in (wide.strategies, wide.commands, wide.long_run)}
+    parts |= {part.__name__: part for part in (services.http, proxy.proxy, services.agreement)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -94,7 +94,7 @@ class RecentLoads:
             return None
         recent[:] = [load for load in recent if call.asked_ns < _last_ns(load) and not load.is_stored]
         unstored = sorted(
-            reversed(recent), key=lambda load: load.by.end_ns if load.by and load.by.end_ns >= call.handed_ns else inf
+            recent[::-1], key=lambda load: load.by.end_ns if load.by and load.by.end_ns >= call.handed_ns else inf
         )
         same_value = [load for load in unstored if max(load.write_id, 0) == max(call.write_id, 0)]
         return next(iter(same_value or (unstored if call.write_id == NONE else ())), None)
