@@ -93,9 +93,8 @@ class RecentLoads:
         if not (recent := self._recent.get((call.node, subject))):
             return None
         recent[:] = [load for load in recent if call.asked_ns < _last_ns(load) and not load.is_stored]
-        unstored = sorted(
-            recent[::-1], key=lambda load: load.by.end_ns if load.by and load.by.end_ns >= call.handed_ns else inf
-        )
+        unstored = recent[::-1]
+        unstored.sort(key=lambda load: load.by.end_ns if load.by and load.by.end_ns >= call.handed_ns else inf)
         same_value = [load for load in unstored if max(load.write_id, 0) == max(call.write_id, 0)]
         return next(iter(same_value or (unstored if call.write_id == NONE else ())), None)
 
