@@ -11,7 +11,7 @@ from harness.load.calls import NodeDead
 from harness.load.proxies import EndOnTheWire, Proxies, WindowOnTheWire
 from harness.load.proxy_process import ProxyProcess
 from harness.load.schedule import Window
-from harness.proxy.library import StrategyRecogniser
+from harness.proxy.strategy_recogniser import StrategyRecogniser
 from harness.workload.schema import Workload
 
 

@@ -1,39 +1,20 @@
 """Matching the commands of a strategy's library to operations. Here the keys, the values and the loads are known."""
 
-import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
-from harness.model import values
 from harness.model.kinds import NONE
-from harness.model.layout import FIRST_WRITE_ID, Layout, subject_of
+from harness.model.layout import FIRST_WRITE_ID, Layout
 from harness.proxy.loaders import Load
-from harness.proxy.loads import Loads
 from harness.proxy.matching import find_places, ops_of, timeline_of
 from harness.proxy.owners import Commits, Owners
 from harness.proxy.subjects import Subjects
 from harness.proxy.under_way import Op, UnderWay, WireCall
 from harness.results.records import IN_NODE, IN_SHARED_LOAD, LOAD, LOST_TIMER
-
-_WORD_WITH_A_COLON = re.compile(rb"[\w-]+:[\w:-]+")
-
-
-class StrategyRecogniser:
-    loads: Loads | None = None  # the seam in Python records those
-
-    def subjects_named(self, text: bytes) -> Sequence[int]:
-        return [subject for subject in map(subject_of, _WORD_WITH_A_COLON.findall(text)) if subject != NONE]
-
-    def subjects_given(self, parameter: bytes) -> Sequence[int]:
-        return ()
-
-    def write_in(self, parts: Sequence[Any]) -> int:
-        return next((stamp[2] for stamp in map(values.find, parts) if stamp), NONE)
 
 
 class _NamedSubjects(Subjects):
