@@ -83,6 +83,14 @@ def test_a_lock_around_a_fill_is_neither_a_fill_nor_an_invalidation():
     assert matched([op(READ, 7, 0, 9, user=1)], wire)[1] == [("SETEX", "reader", 1, 7, 1)]
 
 
+def test_fills_and_writes_that_send_the_same_command_with_a_hidden_value():
+    ops = [op(READ, item, 10 * item, 10 * item + 5, user=item) for item in (1, 2)]
+    ops += [op(READ, 7, 100, 150, user=3), op(WRITE, 7, 110, 160, user=4, version=2, write_id=2, commit=120)]
+    wire = [each for n in (1, 2) for each in (look(10 * n + 1, n), load(10 * n + 2, n), change(10 * n + 3, "SET", n))]
+    wire += [look(101, 77), load(102, 7, handed=140), change(121, "SET", 77), change(141, "SET", 77)]
+    assert matched(ops, wire)[1][2:] == [("SET", "writer", 4, 7, 2), ("SET", "reader", 3, 7, 1)]
+
+
 def test_the_load_that_an_orm_makes_before_it_saves_is_no_miss():
     ops = [op(WRITE, 3, 0, 9, user=1, version=2, write_id=2, commit=5), op(READ, 7, 20, 30, user=2)]
     ops += [op(WRITE, 7, 20, 29, user=3, version=2, write_id=4, commit=25)]

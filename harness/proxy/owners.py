@@ -37,6 +37,7 @@ class _Habit:
     uses: int = 0
     with_a_read: int = 0
     after_a_load: int = 0
+    after_a_load_alone: int = 0  # with no write beside it
     with_a_write: int = 0
     before_a_commit: int = 0
     delays_ns: list[int] = field(default_factory=list)  # since the end of the last write on its node
@@ -53,6 +54,11 @@ class _Habit:
     @property
     def is_of_fills(self) -> bool:
         return self.after_a_load >= _NEARLY_ALL * self.uses and self.after_a_load > self.with_a_write
+
+    @property
+    def may_be_a_fill(self) -> bool:
+        """Writes may send the same command, with their own value."""
+        return self.after_a_load_alone > self.after_a_load / 2 and self.after_a_load > self.uses / 100
 
     @property
     def is_of_writers(self) -> bool:
@@ -120,7 +126,9 @@ class Owners:
                     habit.delays_ns += [call.asked_ns - op.end_ns for op in earlier if op.node == call.node][-1:]
                 habit.uses += 1
                 habit.before_a_commit += bool(writes) and not any(op.has_committed_by(call.sent_ns) for op in writes)
-                habit.after_a_load += is_after_a_load and call.command not in _STORE_NOTHING
+                if is_after_a_load and call.command not in _STORE_NOTHING:
+                    habit.after_a_load += 1
+                    habit.after_a_load_alone += not writes
                 habit.with_a_read += any(each in now.reads.of for each in subjects) if subjects else bool(now.reads.of)
                 habit.with_a_write += bool(writes if subjects else now.writes.of)
 
@@ -142,8 +150,9 @@ class Owners:
         if habit.before_a_commit < _SOME * habit.uses:  # then such a one is an earlier write's timer
             writes = [(op, each) for op, each in writes if op.has_committed_by(call.sent_ns)]
         load = next(filter(None, (recent.not_yet_stored(call, each) for each in subjects)), None) if may_store else None
-        shows_the_load = load and load.write_id == call.write_id not in (NONE, *(op.write_id for op, _ in writes))
-        if load and (shows_the_load or habit.is_of_readers or (not writes and habit.after_a_load > _SOME * habit.uses)):
+        shows_a_write = any(op.write_id == call.write_id for op, _ in writes)
+        shows_the_load = load and load.write_id == call.write_id != NONE
+        if load and (habit.is_of_readers or ((shows_the_load or habit.may_be_a_fill) and not shows_a_write)):
             self._fill(call, load)
         elif habit.is_of_readers and not (takes_an_entry_away and subjects):
             return  # such as a lock, a lease or a count
@@ -156,7 +165,9 @@ class Owners:
         else:
             self._unexplained += not subjects
             for write, subject in writes:
-                self._invalidation(call, write, subject, call.redis_key)
+                is_its_value = may_store and habit.may_be_a_fill and call.write_id == NONE  # in a form that hides it
+                shown = call._replace(write_id=write.write_id) if is_its_value else call
+                self._invalidation(shown, write, subject, call.redis_key)
 
     def _likeliest_write(self, call: WireCall, writes: Iterable[Op]) -> list[Op]:
         def unlikeliness(op: Op) -> tuple[bool, ...]:
