@@ -24,17 +24,23 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         shop = self.server
-        value = shop.cache.setdefault(self.key, shop.rows[self.key]) if shop.caches else shop.rows[self.key]
+        value, ends = shop.cache.get(self.key, (None, 0))
+        if time.monotonic() > ends:
+            value, _ = shop.cache[self.key] = shop.rows[self.key], time.monotonic() + shop.ttl
         self.answer(200 if self.headers["Authorization"] == f"Bearer {shop.token}" else 401, value)
 
     def do_PUT(self):
         shop, price = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))["price"]
+        if shop.hangs and self.key == "2" and price not in OLD.values():
+            shop.hangs.wait()
         shop.writing[self.key] += 1
         shop.most_at_once = max(shop.most_at_once, shop.writing[self.key])
         time.sleep(0.02)
         shop.rows[self.key] = price
         shop.writing[self.key] -= 1
-        self.answer(500 if shop.fails and price not in OLD.values() and price % 3 == 0 else 200, price)
+        self.answer(
+            500 if shop.fails and price not in OLD.values() and self.key != "1" and price % 3 == 0 else 200, price
+        )
 
     @property
     def key(self):
@@ -43,7 +49,14 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self, status, price):
         self.send_response(status)
         self.end_headers()
-        self.wfile.write(json.dumps({"data": {"price": price}, "you": self.headers["Authorization"]}).encode())
+        self.wfile.write(
+            json.dumps(
+                {
+                    "data": {"price": price, "stock": 7, "euros": float(price) / 100},
+                    "you": self.headers["Authorization"],
+                }
+            ).encode()
+        )
 
     def log_message(self, *_):
         pass
@@ -51,7 +64,7 @@ class Handler(BaseHTTPRequestHandler):
 
 class Shop(ThreadingHTTPServer):
     request_queue_size = 100
-    caches = fails = most_at_once = 0
+    ttl = fails = hangs = most_at_once = 0
     token = TOKEN
 
     def __init__(self):
@@ -71,9 +84,9 @@ def shop(tmp_path):
         shop.shutdown()
 
 
-def file_for(folder, url):
+def file_for(folder, url, value="data.price"):
     request = {"path": "/items/{key}", "headers": {"Authorization": "Bearer $SHOP_TOKEN"}}
-    requests = {"read": request | {"value": "data.price"}, "write": request | {"json": {"price": "{value}"}}}
+    requests = {"read": request | {"value": value}, "write": request | {"json": {"price": "{value}"}}}
     return str(service(folder, setup=None, start=None, truth=None, urls=[url], keys=list(OLD), **requests))
 
 
@@ -98,10 +111,10 @@ def test_failed_writes_accuse_nobody_and_the_old_values_come_back(shop, tmp_path
     assert not leaks(result)
 
 
-def test_a_cache_that_is_never_invalidated(shop, tmp_path):
-    shop.caches = True
-    summary = bench(tmp_path, [shop.file], SETTINGS, **WITH_TOKEN)["shop"]
-    assert summary["stale"]["rate"] > 0.8 and summary["stale"]["causes"]["unknown"] == summary["stale"]["reads"]
+def test_a_cache_with_only_a_ttl(shop, tmp_path):
+    shop.ttl = 0.4
+    summary = bench(tmp_path, [shop.file], SETTINGS | {"timeout": "1s"}, **WITH_TOKEN)["shop"]
+    assert summary["stale"]["rate"] > 0.5 and summary["stale"]["causes"]["unknown"] == summary["stale"]["reads"]
     assert {summary["hit_ratio"], *summary["load"].values(), *summary["memory"].values()} == {None}
     assert {episode["key"] for episode in summary["worst"]} == {"key 1", "key 2", "key a b"}
 
@@ -109,10 +122,26 @@ def test_a_cache_that_is_never_invalidated(shop, tmp_path):
 def test_the_old_values_come_back_after_ctrl_c(shop, tmp_path):
     command = start_long_run(tmp_path / "out", [shop.file], {"rate": 200, "timeout": "500ms"}, **WITH_TOKEN)
     wait_until(lambda: all(shop.rows[key] != OLD[key] for key in OLD))
-    assert json.loads(next((tmp_path / "out").glob("*/old-values.json")).read_text()) == OLD
+    saved = json.loads(next((tmp_path / "out").glob("*/old-values.json")).read_text())
+    assert {key: row["value"] for key, row in saved.items()} == OLD
     command.send_signal(signal.SIGINT)
     command.communicate()
     assert (command.returncode, shop.rows) == (130, OLD)
+
+
+@pytest.mark.parametrize("value", ["data.stock", "data.euros"])
+def test_a_value_that_is_not_the_written_one_damages_no_row(shop, tmp_path, value):
+    file = file_for(tmp_path, f"http://127.0.0.1:{shop.server_port}", value)
+    result = bench(tmp_path, [file], SETTINGS | {"ttl": "100ms", "timeout": "100ms"}, valid=False, **WITH_TOKEN)
+    assert (result.code, shop.rows) == (2, OLD)
+    assert "It shows at data.price" in result.output and not leaks(result)
+
+
+def test_a_row_whose_write_was_never_answered_is_named(shop, tmp_path):
+    shop.hangs = threading.Event()
+    result = bench(tmp_path, [shop.file], SETTINGS | {"timeout": "300ms"}, valid=False, **WITH_TOKEN)
+    shop.hangs.set()
+    assert result.code == 3 and "may yet overwrite: 2" in result.output
 
 
 def test_a_refused_token_is_not_shown(shop, tmp_path):

@@ -97,20 +97,20 @@ class Turns:
 
     def __init__(self) -> None:
         self._locks: dict[int, asyncio.Lock] = {}
-        self._in_doubt: set[int] = set()
+        self.in_doubt: set[int] = set()
 
     async def write(self, item: int, caller: Caller, value: int, cookies: dict[str, Any]) -> None:
         async with self._locks.setdefault(item, asyncio.Lock()):
-            if item in self._in_doubt:
+            if item in self.in_doubt:
                 raise RuntimeError("not sent, since an earlier write of its key was never answered and may yet commit")
-            self._in_doubt.add(item)
+            self.in_doubt.add(item)
             try:
                 await caller.write(item, value, cookies)
             except (BadAnswer, ConnectionRefusedError) as error:
                 if getattr(error, "status", None) not in _FROM_A_GATEWAY:
-                    self._in_doubt.remove(item)
+                    self.in_doubt.remove(item)
                 raise
-            self._in_doubt.remove(item)
+            self.in_doubt.remove(item)
 
 
 class WriteInTurn(HttpWrite):

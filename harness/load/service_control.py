@@ -14,7 +14,7 @@ from harness.model.layout import Layout
 from harness.probes import memory
 from harness.proxy.matching import match
 from harness.results.facts import ErrorKind, MemoryFacts, Observed, ServiceFacts
-from harness.results.records import REPLICA, UNSETTLED, Batch
+from harness.results.records import REPLICA, Batch
 from harness.results.spool import OPERATION_ROW, WIRE_ROW, Spool
 from harness.servers.addresses import Addresses, redact
 from harness.service import cache, settling
@@ -120,17 +120,16 @@ class ServiceControl(Control):
 
 
 class BorrowingControl(Control):
-    stage = "reading the old values"
+    stage = "reading the old values, and trying a write"
 
     def __init__(
         self, master: Master, run: Run, layout: Layout, service: Service, folder: Path, show: Callable[[str], None]
     ) -> None:
         super().__init__(master, run, layout)
-        self._service, self._folder, self._show, self._borrowed = service, folder, show, Borrowed(service)
-        self._may_still_commit = False
+        self._service, self._show, self._borrowed = service, show, Borrowed(service, run.workload, folder)
 
     def create(self, addresses: Addresses) -> dict[str, str]:
-        self._rows = self._do(self._borrowed.take(self._folder), None, self._service.name)
+        self._rows = self._do(self._borrowed.take(), None, self._service.name)
         self.stage = "starting"
         return {}
 
@@ -138,7 +137,7 @@ class BorrowingControl(Control):
         return TakeServiceJob(self._layout.name, self.workload, self._service, index, self._rows)
 
     def start_watching(self, window_ns: int, end_ns: int) -> None:
-        self._borrowed.is_overwritten = self._may_still_commit = True
+        self._borrowed.before_the_load()
 
     def measure_memory(self) -> MemoryFacts:
         return MemoryFacts.model_validate(_NO_MEMORY | {"keys": 0, "cache_bytes": 0, "evictions": None})
@@ -148,15 +147,16 @@ class BorrowingControl(Control):
 
     def complete(self, observed: Observed, spool: Spool, shifts: Sequence[int]) -> list[str]:
         operations, spool.hits_are_seen = spool.gather("operations", OPERATION_ROW, shifts), False
+        unanswered = {item for worker in observed.workers for item in worker.unanswered}
         settled = settling.by_their_order(operations)
         observed.commits, observed.service = settled.commits, _facts(self._rows, settled, spool, is_running=True)
-        self._may_still_commit = bool((operations["outcome"] == UNSETTLED).any())
+        self._borrowed.after_the_load(unanswered)
+        for error in (error for worker in observed.workers for error in worker.errors if error.during == "write"):
+            error.timeout = False  # the history has those writes as unsettled, and they must not pass unnoticed
         return []
 
     async def _remove(self) -> list[str]:
         self._show("putting the old values back")
-        if self._may_still_commit:  # and would then overwrite the old value again
-            await asyncio.sleep(self.workload.timeout.total_seconds())
         return await self._borrowed.give_back()
 
 

@@ -129,9 +129,9 @@ class BorrowedFleet:
     def __init__(self, job: TakeServiceJob, known: rows.Rows, recorder: Recorder, faults: ActiveFaults) -> None:
         callers = (Caller(job.service.file, known, url) for url in job.service.urls)
         self.nodes = [HttpNode(number, caller, known, recorder, faults) for number, caller in enumerate(callers)]
-        self._turns = Turns()
+        self.turns = Turns()
 
     def new_write(self, node: HttpNode, product: int, number: int, user: int, session: Session, kind: int) -> HttpWrite:
         write = WriteInTurn(node, product, rows.write_id(number), user, session, kind)
-        write.turns = self._turns
+        write.turns = self.turns
         return write

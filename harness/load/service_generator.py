@@ -21,12 +21,14 @@ class ServiceGenerator(Generator):
     def __init__(self, job: TakeServiceJob, addresses: Addresses, send_records: Callable[[Batch], None]) -> None:
         super().__init__(job.run_name, job.workload, job.index, send_records)
         self._fleet: ServiceFleet | None = None
+        self._unanswered: set[int] = set()
         if isinstance(job.target, Prepared):
             self._fleet = ServiceFleet(job, job.target, addresses, self._recorder, self._active_faults)
             self._timers_ns = round(1.2e9 * job.target.trial.delay_seconds)
             self._serve(self._fleet, self._fleet)
         else:
-            self._serve(BorrowedFleet(job, job.target, self._recorder, self._active_faults), None)
+            self._serve(borrowed := BorrowedFleet(job, job.target, self._recorder, self._active_faults), None)
+            self._unanswered = borrowed.turns.in_doubt
 
     async def _start_nodes(self) -> None:
         if self._fleet:
@@ -59,6 +61,7 @@ class ServiceGenerator(Generator):
             used_cache=wire.used_cache,
             code_files={},
             foreign_files=[],
+            unanswered=sorted(self._unanswered),
         )
 
     async def _hand_in(self) -> None:

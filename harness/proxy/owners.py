@@ -151,10 +151,11 @@ class Owners:
             writes = [(op, each) for op, each in writes if op.has_committed_by(call.sent_ns)]
         load = next(filter(None, (recent.not_yet_stored(call, each) for each in subjects)), None) if may_store else None
         shows_a_write = any(op.write_id == call.write_id for op, _ in writes)
+        stores_for_a_write = may_store and writes and (shows_a_write or habit.may_be_a_fill)
         shows_the_load = load and load.write_id == call.write_id != NONE
         if load and (habit.is_of_readers or ((shows_the_load or habit.may_be_a_fill) and not shows_a_write)):
             self._fill(call, load)
-        elif habit.is_of_readers and not (takes_an_entry_away and subjects):
+        elif habit.is_of_readers and not ((takes_an_entry_away and subjects) or stores_for_a_write):
             return  # such as a lock, a lease or a count
         elif call.command in _SET_A_TTL and not habit.is_of_writers:
             return
@@ -165,14 +166,19 @@ class Owners:
         else:
             self._unexplained += not subjects
             for write, subject in writes:
-                is_its_value = may_store and habit.may_be_a_fill and call.write_id == NONE  # in a form that hides it
-                shown = call._replace(write_id=write.write_id) if is_its_value else call
+                shown = call._replace(write_id=write.write_id) if stores_for_a_write else call  # also if compressed
                 self._invalidation(shown, write, subject, call.redis_key)
 
     def _likeliest_write(self, call: WireCall, writes: Iterable[Op]) -> list[Op]:
-        def unlikeliness(op: Op) -> tuple[bool, ...]:
+        def unlikeliness(op: Op) -> tuple[int, ...]:
             has_committed = op.has_committed_by(call.sent_ns)
-            return op.write_id != call.write_id, op.end_ns < call.handed_ns, not has_committed, op in self._commands_of
+            return (
+                op.write_id != call.write_id,
+                op.end_ns < call.handed_ns,
+                not has_committed,
+                op in self._commands_of,
+                op.end_ns,
+            )
 
         return sorted(writes, key=unlikeliness)[:1]
 

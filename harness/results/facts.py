@@ -57,6 +57,7 @@ class EndFacts(Record):
     used_cache: bool
     code_files: dict[str, str]
     foreign_files: list[str]
+    unanswered: list[int] = []  # noqa: RUF012  # items of a running service with a write that may yet commit
 
 
 class WorkerFacts(WindowFacts, EndFacts):

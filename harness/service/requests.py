@@ -34,6 +34,11 @@ class BadAnswer(Exception):
         super().__init__(redact(f"{what}{target}: {shown or 'no body'}") + ("..." if len(body) > _SHOWN else ""))
 
 
+def advice_on_a_write(error: Exception) -> str:
+    is_refused = isinstance(error, BadAnswer) and error.status in (400, 422)
+    return "\n  If it takes only smaller numbers, set values_from." if is_refused else ""
+
+
 class Caller:
     """Reads and writes on one node. They raise BadAnswer, or OSError if there is none."""
 
@@ -43,25 +48,29 @@ class Caller:
         self._read_request = lru_cache(maxsize=100_000)(self._reading.fill)
         self._find = _finder(file.read.value)
 
-    async def read(self, item: int, cookies: Cookies) -> Any:
-        """The value as the service gave it. None only where the column is null."""
+    async def read(self, item: int, cookies: Cookies, whole: list[Any] | None = None) -> Any:
+        """The value as the service gave it; None only where the column is null. `whole` gets the whole answer."""
         request = self._read_request(item)
         response = await self.client.send(_with(cookies, request) if cookies else request)
         if not 200 <= response.status < 300 or b"ookie:" in response.head:
             self._look_at(response, self._reading, item, cookies)
         try:
-            value = self._find(json.loads(response.body))
+            value = self._find(content := json.loads(response.body))
         except (ValueError, RecursionError):
             raise BadAnswer(f"{self._reading.line(item)} answered with something other than JSON", response) from None
         if (value is None and self._rows.first_values[item] != "None") or type(value) in (list, dict):
             found = "nothing" if value is None else "no single number"
             where = f"the answer to {self._reading.line(item)}"
             raise BadAnswer(f"read.value, {self._file.read.value}, finds {found} in {where}", response)
+        if whole is not None:
+            whole.append(content)
         return value
 
-    async def write(self, item: int, value: Any, cookies: Cookies) -> None:
+    async def write(self, item: int, value: Any, cookies: Cookies) -> int:
+        """Returns the status."""
         response = await self.client.send(_with(cookies, self._writing.fill(item, value)))
         self._look_at(response, self._writing, item, cookies)
+        return response.status
 
     def _look_at(self, response: Response, template: "_Template", item: int, cookies: Cookies) -> None:
         if b"ookie:" in response.head:

@@ -18,7 +18,7 @@ from harness.servers.addresses import Addresses
 from harness.service import cache
 from harness.service.database import Database
 from harness.service.instance import Instance
-from harness.service.requests import BadAnswer, Caller
+from harness.service.requests import BadAnswer, Caller, advice_on_a_write
 from harness.service.rows import RESERVED, Rows, plain
 from harness.workload.schema import MILLISECOND, Workload
 
@@ -136,7 +136,7 @@ class Trial:
         except TimeoutError:
             raise self._node.failure(f"runs, but a request got no answer in {_SECONDS_FOR_A_REQUEST} s") from None
         except (OSError, BadAnswer) as error:
-            raise self._node.failure(f"runs, but a request failed. {error}") from None
+            raise self._node.failure(f"runs, but a request failed. {error}{advice_on_a_write(error)}") from None
 
     async def _expires(self, entries: dict[cache.Key, int]) -> bool | None:
         """Whether Redis drops the largest new key within the TTL, and a hit does not put that off."""
