@@ -115,6 +115,8 @@ def test_odd_names_and_a_narrow_column(deploy, tmp_path):
         ({"read": READ | {"path": "/items/{id}"}}, "{id} is unknown"),
         ({"read": READ | {"value": "data..price"}}, "no JMESPath expression"),
         ({"read": READ | {"headers": {"Authorization": "$NO_SUCH_TOKEN"}}}, "NO_SUCH_TOKEN is not set"),
+        ({"read": READ | {"headers": "Authorization: Bearer abc"}}, "headers: should hold `name: value` entries$"),
+        ({"read": READ | {"path": "/{key}?$select=a&token=$NO_SUCH_TOKEN"}}, "NO_SUCH_TOKEN is not set"),
         ({"write": {"path": "/items/{key}"}}, "write: needs {value}"),
         ({"env": {"DATABASE_URL": "postgresql://localhost/shop"}}, "stalebench sets DATABASE_URL"),
         ({"promises": ["never_stal"]}, "did you mean never_stale"),

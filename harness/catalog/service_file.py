@@ -3,9 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Self
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import jmespath
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -19,6 +19,7 @@ KEY, VALUE = "{key}", "{value}"
 GIVEN = ("PORT", "DATABASE_URL", "REPLICA_URL", "REDIS_URL", "KEYS", "TTL_SECONDS")
 MAX_LISTED_KEYS = 100_000
 _VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
+_IN_CAPITALS = re.compile(r"\$([A-Z_][A-Z\d_]*\b|\{[A-Z_][A-Z\d_]*\})")
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d{1,2})?")
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _OUR_HEADERS = ("content-length", "transfer-encoding", "connection")
@@ -35,6 +36,11 @@ def expanded(text: str, variables: Mapping[str, str]) -> str:
     return _VARIABLE.sub(value, text)
 
 
+def expanded_path(path: str, escape: Callable[[str], str] = str) -> str:
+    """Only names in capitals, since some APIs have parameters such as $select."""
+    return _IN_CAPITALS.sub(lambda match: escape(expanded(match[0], os.environ)), path)
+
+
 def _typed(content: Any) -> Any:
     """Without quotes, YAML reads {value} as a mapping."""
     if isinstance(content, dict):
@@ -49,10 +55,13 @@ def _typed(content: Any) -> Any:
 
 
 def _texts(entries: Any) -> Any:
-    """An entry without a value is empty text."""
-    if not isinstance(entries, dict):
-        return entries or {}
-    return {name: _typed(text) if isinstance(text, dict) else text or "" for name, text in entries.items()}
+    """An entry without a value is empty text. No message repeats a value, since it may be a secret."""
+    if not isinstance(entries := entries or {}, dict):
+        raise ValueError("should hold `name: value` entries")
+    texts = {name: _typed(text) if isinstance(text, dict) else text or "" for name, text in entries.items()}
+    if not all(isinstance(text, str) for text in texts.values()):
+        raise ValueError("each value should be text; quote one that has braces or brackets")
+    return texts
 
 
 def _listed(entries: Any) -> Any:
@@ -82,7 +91,7 @@ class Request(Section):
     def _a_path(cls, path: str) -> str:
         if re.match(r"\w+://", path):
             raise ValueError('should have no host; write it like "/items/{key}"')
-        for other in set(re.findall(r"\{\w+\}", path)) - {KEY, VALUE}:
+        for other in set(re.findall(r"\{\w+\}", expanded_path(path, quote))) - {KEY, VALUE}:
             raise ValueError(f"{other} is unknown; write {KEY} where the row's key goes")
         return path if path.startswith("/") else f"/{path}"
 
@@ -92,7 +101,9 @@ class Request(Section):
         """No message repeats a value, since it may be a secret."""
         for name, value in headers.items():
             if not _TOKEN.fullmatch(name) or name.lower() in _OUR_HEADERS:
-                raise ValueError(f"{name!r:.40} is no header that a request can be given")
+                raise ValueError(
+                    f"{re.split('[ :]', name)[0]!r:.40} is no header to give; write them like {{Name: value}}"
+                )
             if re.search(r"[\r\n\0]", expanded(value, os.environ).strip()):
                 raise ValueError(f"{name} has a line break")
         return headers

@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import jmespath
 
-from harness.catalog.service_file import KEY, VALUE, Request, ServiceFile, expanded
+from harness.catalog.service_file import KEY, VALUE, Request, ServiceFile, expanded, expanded_path
 from harness.servers.addresses import keep_secret, redact
 from harness.service.http import Client, Response
 from harness.service.rows import Rows
@@ -82,15 +82,15 @@ class Caller:
 class _Template:
     def __init__(self, request: Request, url: str, rows: Rows) -> None:
         parts, self._request, self._rows = urlsplit(url), request, rows
-        self._path = quote(parts.path.rstrip("/") + request.path, _IN_A_PATH)
+        self._path = quote(parts.path.rstrip("/") + expanded_path(request.path, _secret_in_a_path), _IN_A_PATH)
         headers = {"host": parts.netloc, "accept": "application/json", "user-agent": "stalebench"}
         if request.form or request.body is not None:
             headers["content-type"] = "application/x-www-form-urlencoded" if request.form else "application/json"
         for name, text in request.headers.items():
             headers[name.lower()] = value = expanded(text, os.environ).strip()
             if name.lower() not in _NO_SECRET:
-                variables = [os.environ.get(each, "") for each in re.findall(r"\$\{?(\w+)", text)]
-                keep_secret(*(each for each in variables if len(each) >= 4))  # a shorter one would garble messages
+                for variable in re.findall(r"\$\{?(\w+)", text):
+                    _hide(os.environ.get(variable, ""))
                 keep_secret(*(part for part in (value, *re.split(r"[\s;=]+", value)) if len(part) >= 8))
         self._headers = "".join(f"{name.title()}: {value}\r\n" for name, value in headers.items())
 
@@ -115,6 +115,16 @@ class _Template:
         if content == KEY and self._rows.are_numbers:
             return int(key)
         return value if content == VALUE else _filled(content, key, value) if isinstance(content, str) else content
+
+
+def _hide(variable: str) -> None:
+    if len(variable) >= 4:  # a shorter one would garble messages
+        keep_secret(variable)
+
+
+def _secret_in_a_path(variable: str) -> str:
+    _hide(variable)
+    return quote(variable, safe="")
 
 
 def _filled(text: str, key: str, value: Any) -> str:
