@@ -64,6 +64,14 @@ async def read_before_the_commit(play):
     await play.read()
 
 
+async def read_before_the_second_of_two_commits(play):
+    for _ in range(3):
+        await play.write()
+    first = await play.hold(writing(), after=UPDATE_AND_COMMIT)
+    await read_before_the_commit(play)
+    await first.finish()
+
+
 async def slow_writer(play):
     writer = await play.hold(writing(), after=UPDATE_AND_COMMIT)
     await play.write()
@@ -86,6 +94,7 @@ async def fill_during_a_later_write(play):
         ("double_delete", late_fill, "late_fill"),
         ("delete_after", late_page, "late_fill"),
         ("delete_before", read_before_the_commit, "refilled_before_commit"),
+        ("delete_before", read_before_the_second_of_two_commits, "refilled_before_commit"),
         ("update_on_write", slow_writer, "writers_reordered"),
         ("update_on_write", fill_during_a_later_write, "late_fill"),
         ("ttl_only", read_write_read, "never_invalidated"),

@@ -18,7 +18,7 @@ from harness.proxy.under_way import Op, Timeline, UnderWay, WireCall
 from harness.results import records
 from harness.results.records import BACKGROUND, CACHE, NO_LOAD, READER, WRITER, WireKind, pack_call
 
-_NEARLY_ALL, _SOME = 0.9, 0.1
+_NEARLY_ALL, _MOST, _SOME = 0.9, 0.6, 0.1
 _WAITING_WRITES = 50  # of one subject
 _STORE_NOTHING = frozenset(
     name.encode()
@@ -146,7 +146,7 @@ class Owners:
         habit, subjects = self._about(call, now)
         may_store = call.command not in _STORE_NOTHING and call.command not in _SET_A_TTL
         takes_an_entry_away = call.command in _STORE_NOTHING and call.redis_key in self._subjects.looked_at
-        writes = [(op, each) for each in subjects for op in self._likeliest_write(call, now.writes.of.get(each, ()))]
+        writes = [(op, each) for each in subjects for op in self._likeliest(now.writes.of.get(each, ()), call, habit)]
         if habit.before_a_commit < _SOME * habit.uses:  # then such a one is an earlier write's timer
             writes = [(op, each) for op, each in writes if op.has_committed_by(call.sent_ns)]
         load = next(filter(None, (recent.not_yet_stored(call, each) for each in subjects)), None) if may_store else None
@@ -169,13 +169,13 @@ class Owners:
                 shown = call._replace(write_id=write.write_id) if stores_for_a_write else call  # also if compressed
                 self._invalidation(shown, write, subject, call.redis_key)
 
-    def _likeliest_write(self, call: WireCall, writes: Iterable[Op]) -> list[Op]:
+    def _likeliest(self, writes: Iterable[Op], call: WireCall, habit: _Habit) -> list[Op]:
         def unlikeliness(op: Op) -> tuple[int, ...]:
-            has_committed = op.has_committed_by(call.sent_ns)
+            is_unusual = op.has_committed_by(call.sent_ns) == (habit.before_a_commit > _MOST * habit.uses)
             return (
                 op.write_id != call.write_id,
                 op.end_ns < call.handed_ns,
-                not has_committed,
+                is_unusual,
                 op in self._commands_of,
                 op.end_ns,
             )
