@@ -8,6 +8,8 @@ from harness.races.steps import Step
 
 SAFE, FOR_A_WHILE, STUCK, NOT_EXHAUSTED = "safe", "stale for a while", "stuck", "not exhausted"
 OUT_OF_TIME = "its share of --max-time ran out"
+OWN_CONNECTION = "the strategy does I/O that the seam cannot see"
+PLAIN_HOOKS = "it has plain hooks, which run in threads"
 NOT_FOR_SERVICES = "this scenario is not explored for a service"
 
 

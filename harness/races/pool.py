@@ -10,8 +10,8 @@ from harness.base import interrupts
 from harness.catalog.plan import Run
 from harness.catalog.services import Service
 from harness.catalog.specs import Spec
-from harness.races.findings import OUT_OF_TIME, Finding
-from harness.races.scenarios import Scenario
+from harness.races.findings import OUT_OF_TIME, OWN_CONNECTION, PLAIN_HOOKS, Finding
+from harness.races.scenarios import SCENARIOS, Scenario
 from harness.servers.embedded import Servers
 from harness.servers.processes import Process, Supervisor, module_command
 from harness.workload.schema import Workload
@@ -28,16 +28,26 @@ def explore_all(
 ) -> Iterator[Finding]:  # fmt: skip
     """One finding for each run and scenario, as they come. Services go last, one at a time, with the time left."""
     work = [(run.spec, run.workload, each) for run in runs if isinstance(run.spec, Spec) for each in scenarios]
-    services = [(run.spec, run.workload, scenarios) for run in runs if isinstance(run.spec, Service)]
+    by_name = {run.spec.name: run for run in runs}
+    on_the_wire = {run.spec.name: list(scenarios) for run in runs if isinstance(run.spec, Service)}
     servers.wait()
-    began = time.monotonic()
-    if work:
-        yield from _in_processes(supervisor, servers, work, seconds * (1 - len(services) / len(runs)), show)
-    share = max(0, seconds - (time.monotonic() - began)) / max(1, len(services))
-    for service, workload, wanted in services:
-        from harness.races.services import hosting  # strategies need not wait for these imports
+    deadline, share = time.monotonic() + seconds, seconds * (1 - len(on_the_wire) / len(runs))
+    for finding in _in_processes(supervisor, servers, work, share, show):
+        if {OWN_CONNECTION, PLAIN_HOOKS}.intersection(finding.limits) and _can_be_hosted(by_name[finding.strategy]):
+            on_the_wire.setdefault(finding.strategy, []).append(SCENARIOS[finding.scenario])
+        else:
+            yield finding
+    share = max(0, deadline - time.monotonic()) / max(1, len(on_the_wire))
+    for name, wanted in on_the_wire.items():
+        from harness.races.services import hosting  # other strategies need not wait for its imports
 
-        yield from hosting.explore(service, workload, wanted, servers, supervisor.private, share, show)
+        run = by_name[name]
+        yield from hosting.explore(run.spec, run.workload, wanted, servers, supervisor.private, share, show)
+
+
+def _can_be_hosted(run: Run) -> bool:
+    """A feed's consumer and `poll` belong to no request."""
+    return isinstance(run.spec, Spec) and not run.feed and run.spec.describe(run.workload).poll_interval is None
 
 
 def _in_processes(

@@ -11,7 +11,7 @@ from harness.races import assumptions, later_reads, moves, nodes, outlook, sense
 from harness.races.choices import Choice
 from harness.races.database import note_unexplored
 from harness.races.evidence import Evidence
-from harness.races.findings import FOR_A_WHILE, OUT_OF_TIME, STUCK, Finding, Race, Tally
+from harness.races.findings import FOR_A_WHILE, OUT_OF_TIME, PLAIN_HOOKS, STUCK, Finding, Race, Tally
 from harness.races.forecasts import Forecasts, Outcome, Sketch
 from harness.races.habits import Blocked, CannotExplore, Habits, NewHabit
 from harness.races.outlook import Outlook, Standing
@@ -49,7 +49,7 @@ async def explore(
     deadline, search = time.monotonic() + seconds, None
     try:
         if spec.is_synchronous:
-            raise CannotExplore("it has plain hooks, which run in threads")
+            raise CannotExplore(PLAIN_HOOKS)
         async with stage.set_up():
             for statement in stage.set_up_statements:
                 note_unexplored(statement, habits)

@@ -12,6 +12,7 @@ from harness.races.actors import Actor, Timer, acting
 from harness.races.cast import Cast
 from harness.races.chance import Chance
 from harness.races.clock import Clock
+from harness.races.findings import OWN_CONNECTION
 from harness.races.habits import CannotExplore, Habits, stems_from
 from harness.races.ledger import Ledger
 from harness.races.loop import VirtualLoop
@@ -103,7 +104,7 @@ class World:
         if not self.loop.settle():
             raise CannotExplore("its code never waits")
         if any(node.left_seam for node in self.cast.nodes.values()):
-            raise CannotExplore("the strategy does I/O that the seam cannot see")
+            raise CannotExplore(OWN_CONNECTION)
         self.habits.check()
 
     def end(self) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from harness.model.kinds import READ
 from harness.proxy.link import Flight
 from harness.races.services import calls
+from harness.races.services.clocks import Spell
 from harness.races.services.gate import foremost
 from harness.races.services.habits import Habits
 from harness.races.services.requests import Request
@@ -39,13 +40,15 @@ class Actor:
         self.history: Hashable = 0  # the gist of what it has been told
         self.past: Hashable = 0  # the same exactly: each step, with the servers' states that it met
         self.made: list[Made] = []  # the calls of its last request
+        self.spells: list[Spell] = []  # since its last request began
         self.origins: dict[Flight, Origin] = {}
         self.is_dead = False
         self._site, self._gate, self._habits = site, site.gate, habits
 
     @property
     def calls(self) -> list[Flight]:
-        return foremost(self._gate.calls, self.number)
+        """Without one that came unexpectedly, which the next check reports."""
+        return foremost((call for call in self._gate.calls if call in self.origins), self.number)
 
     @property
     def arrivals(self) -> list[Flight]:

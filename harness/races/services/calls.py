@@ -1,8 +1,6 @@
 """What a flight is to the search: whether it can change anything, and what stays the same from one row to the next."""
 
 import re
-import struct
-import time
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -28,8 +26,6 @@ _OF_THE_SESSION = re.compile(
 _OF_THE_CATALOGUE = re.compile(r"(select|with)\b.*\bfrom (pg_catalog\.)?pg_(type|namespace|attribute|class|range)\b")
 _ENDS_A_TRANSACTION = re.compile(r"(commit|rollback|end|abort|release|discard all)\b|select pg_advisory_unlock_all\(\)")
 _SUBSCRIBES = ("SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE")
-_TIME_AS_TEXT = re.compile(rb"(?<![\w.])\d{10}(?=(\d{3}){0,3}(?![0-9A-Za-z]))")
-_NEAR_SECONDS = 2 * 86_400  # an expiry counts too
 
 
 @lru_cache(maxsize=4096)
@@ -109,16 +105,3 @@ def carried(flight: Flight) -> Iterator[bytes]:
     for statement in flight.statements:
         yield statement.sql.encode()
         yield from filter(None, statement.parameters)
-
-
-def tells_the_time(flight: Flight) -> bool:
-    """Whether it gives Redis the present time: as a date, or since 1970 in any usual unit, in digits or in binary."""
-    now, content = time.time(), b" ".join(carried(flight)) if flight.commands else b""
-    today = time.gmtime(now)
-    marks = [time.strftime("%Y-%m-%d", today).encode(), struct.pack(">HBB", *today[:3])]
-    for per_second in (1, 10**3, 10**6, 10**9):
-        whole = int(now * per_second)
-        for number in (struct.pack(">d", now * per_second), whole.to_bytes((whole.bit_length() + 7) // 8)):
-            marks += [number[:4], number[3::-1]] if len(number) == 8 else [number[:3], number[2::-1]]
-    in_digits = (abs(int(match[0]) - now) < _NEAR_SECONDS for match in _TIME_AS_TEXT.finditer(content))
-    return any(mark in content for mark in marks) or any(in_digits)

@@ -16,8 +16,8 @@ from harness.races.services.search import Search
 from harness.races.services.site import Site
 from harness.seam.commands import SCRIPTS
 
-_LEAST_PATIENCE, _MARGIN = 0.05, 1.25
-_MOST_BEGINNINGS = 12
+_LEAST_PATIENCE, _FIRST_GUESS, _MARGIN = 0.05, 0.25, 1.2
+_MOST_BEGINNINGS = 20
 _POLLS = "it makes calls with no request, on the database or on keys that requests use, and those cannot be held"
 
 
@@ -52,18 +52,17 @@ class Exploration:
             except NewHabit:
                 await start_afresh(self._site, self._habits)
             except LateCall as late:
-                await self._grow_patient(late.node, time.monotonic() - began)
+                await self._grow_patient(late, began)
             self._habits.reactions.clear()
+            self._habits.keys.clear()
             self._findings.clear()  # what was missed may have healed their races
         raise CannotExplore("its nodes make calls at moments that cannot be foreseen")
 
     async def _explore_all(self, scenarios: Sequence[Scenario]) -> None:
         site, habits = self._site, self._habits
         await site.have_nodes(len(nodes_of(rehearsal.SCENARIO)))
-        if not habits.remembers:
-            habits.remembers = True  # meanwhile, so that nothing is taken for granted
-            habits.remembers = await rehearsal.nodes_remember(site, habits)
-            habits.reactions = habits.reactions if habits.remembers else {}
+        habits.remembers = True  # meanwhile, so that nothing is taken for granted
+        habits.remembers = await rehearsal.nodes_remember(site, habits)
         for place, scenario in enumerate(scenarios):
             self._show(f"{site.service.name}: {scenario.name}")
             if time.monotonic() > self._deadline:
@@ -79,8 +78,7 @@ class Exploration:
                 await self._check_that_it_repeats_itself()
             while time.monotonic() < watched_until and not site.gate.unexpected:
                 await asyncio.sleep(0.01)
-        if site.gate.unexpected:
-            raise LateCall(site.gate.unexpected[0].link.node)
+        site.gate.check()
 
     async def _explore(self, scenario: Scenario, seconds: float) -> None:
         site = self._site
@@ -95,7 +93,6 @@ class Exploration:
         self._findings[scenario.name] = finding
 
     async def _check_that_it_repeats_itself(self) -> None:
-        await self._site.have_nodes(len(nodes_of(rehearsal.SCENARIO)))
         try:
             await rehearsal.repeats_itself(self._site, self._habits)
         except Unrepeatable as reason:
@@ -106,27 +103,29 @@ class Exploration:
         """A replay also differs if a timer of an earlier one comes into it. Then more of those follow."""
         late = await start_afresh(self._site, self._habits)
         if late and isinstance(reason, Unrepeatable) and not self._habits.patience:
-            raise LateCall(late[0].link.node)
+            raise LateCall(late[0].link.node, calls.touched(late[0]))
 
-    async def _grow_patient(self, node: int, at_most: float) -> None:
-        """The timer was set `at_most` seconds ago, and most often about that long ago."""
-        patience, site = self._habits.patience, self._site
-        kinds = (
-            [WRITE, *([READ] if patience.get(WRITE, 0) > at_most else [])] if site.nodes[node].has_written else [READ]
-        )
-        for kind in kinds:
-            known = patience.get(kind, 0)
-            if known > site.timeout:
+    async def _grow_patient(self, late: LateCall, began: float) -> None:
+        """The timer was set after its row's first use. If its keys do not tell the row, the wait grows by stages."""
+        habits, site = self._habits, self._site
+        uses = [habits.keys[key] for key in late.keys if key in habits.keys and habits.keys[key].item is not None]
+        age = late.noticed - max([began, *(use.since for use in uses)])
+        # A node that writes also reads, so its timer is taken for a read's only if the first guess has not helped.
+        is_a_writer = site.nodes[late.node].has_written
+        for kind in [WRITE, *[READ] * (WRITE in habits.patience)] if is_a_writer else [READ]:
+            if (known := habits.patience.get(kind, 0)) > site.timeout:
                 raise CannotExplore(f"it makes calls more than {site.timeout:g} s after the last step of their node")
-            patience[kind] = max(2 * known, _LEAST_PATIENCE + min(at_most, site.timeout) * 1.1)
+            guess = min(age, site.timeout if uses else max(_FIRST_GUESS, 3 * known))
+            habits.patience[kind] = max(2 * known, _LEAST_PATIENCE + _MARGIN * guess)
         if time.monotonic() > self._deadline:
             raise CannotExplore(OUT_OF_TIME)
-        await start_afresh(site, self._habits)
+        await start_afresh(site, habits)
 
     def _has_chores_that_matter(self) -> bool:
-        """A script or a scan may reach any key."""
+        """A script or a scan may reach any key. A request's call that looks like a chore passes as one."""
+        taken = {calls.DATABASE, *self._habits.keys}
         for shape, *touched in self._site.gate.chores:
-            is_open_ended = any(part.split()[0] in (*SCRIPTS, "SCAN", "KEYS") for part in shape)
-            if is_open_ended or calls.DATABASE in touched or self._habits.keys.intersection(touched):
+            if taken.intersection(touched) or any(part.split()[0] in (*SCRIPTS, "SCAN", "KEYS") for part in shape):
                 return True
+            taken.update(touched)
         return False

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from harness.proxy.link import Flight, Link
 from harness.proxy.postgres_link import PostgresFlight
 from harness.races.services import calls
+from harness.races.services.habits import LateCall
 
 
 @dataclass
@@ -94,6 +95,10 @@ class Gate:
             self.deliver(self.arrivals[0])
         while self.calls:
             self._send(self.calls.pop(0))
+
+    def check(self) -> None:
+        for call in self.unexpected:
+            raise LateCall(call.link.node, calls.touched(call))
 
     def at_a_server(self) -> list[Flight]:
         """The calls that have been let go and have no answer yet, unless a held one is in their way."""

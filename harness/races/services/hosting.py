@@ -10,10 +10,12 @@ import uvloop
 
 from harness.base import interrupts
 from harness.catalog.services import Service
+from harness.catalog.specs import Spec
 from harness.races.findings import NOT_FOR_SERVICES, Finding
 from harness.races.scenarios import Scenario
 from harness.races.services.exploration import Exploration
 from harness.races.services.site import MOST_ROWS, VALUES_FOR_A_ROW, Site
+from harness.races.services.strategies import as_a_service
 from harness.servers.embedded import Servers
 from harness.service.deployment import Deployment
 from harness.workload.schema import Workload
@@ -27,18 +29,20 @@ def can_explore(scenario: Scenario) -> bool:
 
 
 def explore(
-    service: Service, workload: Workload, scenarios: Sequence[Scenario], servers: Servers, folder: Path,
+    subject: Service | Spec, workload: Workload, scenarios: Sequence[Scenario], servers: Servers, folder: Path,
     seconds: float, show: Callable[[str], None], prune: bool = True,
 ) -> list[Finding]:  # fmt: skip
     """One finding for each scenario. `folder` is private, and does not outlive the command."""
     workload = workload.model_copy(update={"ttl": max(workload.ttl, _LEAST_TTL), "keys": MOST_ROWS})
+    service = subject if isinstance(subject, Service) else as_a_service(subject, workload, folder)
     name, possible = f"stalebench_{secrets.token_hex(4)}", list(filter(can_explore, scenarios))
 
     async def run() -> list[Finding]:
         deployment = Deployment(service, workload, servers.addresses, name, folder / name)
         try:
             show(f"{service.name}: setting it up")
-            site = Site(service, workload, deployment.database, prepared := await deployment.prepare(writes))
+            prepared = await deployment.prepare(writes=VALUES_FOR_A_ROW * MOST_ROWS + 1)
+            site = Site(service, workload, deployment.database, prepared)
             try:
                 return await Exploration(site, prepared.trial.delay_seconds, show, prune).run(possible, seconds)
             finally:
@@ -57,6 +61,5 @@ def explore(
             work.cancel()
             await asyncio.gather(work, return_exceptions=True)
 
-    writes = VALUES_FOR_A_ROW * MOST_ROWS + 1
     found = {finding.scenario: finding for finding in (uvloop.run(watched()) if possible else ())}
     return [found.get(each.name, Finding(service.name, each.name, limits=[NOT_FOR_SERVICES])) for each in scenarios]

@@ -22,7 +22,7 @@ def probes(schedule: Schedule) -> dict[str, Hashable]:
         return {}
     idle = [actor for actor in schedule.alive() if not actor.request]
     return {
-        actor.name: (actor.name, actor.past, schedule.redis, schedule.database, ledger.floor())
+        actor.name: (actor.name, actor.past, schedule.redis, schedule.database, schedule.clock, ledger.floor())
         for actor in idle
         if actor.name == NEWCOMER or schedule.habits.remembers
     }

@@ -11,8 +11,16 @@ from harness.races.habits import CannotExplore
 from harness.races.scenarios import Role, Scenario
 from harness.races.services import calls
 from harness.races.services.actor import Actor, Made
-from harness.races.services.habits import Disturbed, Habits, NoSuchStep
-from harness.races.services.schedule import LAPSED, LOSE, NEWCOMER, REFUSE, Schedule
+from harness.races.services.habits import (
+    UNREPEATABLE,
+    Disturbed,
+    Habits,
+    LateCall,
+    NoSuchStep,
+    Unrepeatable,
+    WaitedInVain,
+)
+from harness.races.services.schedule import LOSE, NEWCOMER, REFUSE, Schedule
 from harness.races.services.site import Site
 from harness.races.story import DELAY, Story
 from harness.service.cache import Key
@@ -21,7 +29,8 @@ MAX_STEPS = 200
 COLD, WARM, WARMED_ELSEWHERE = "cold", "warm", "warmed elsewhere"
 OUTWAIT = Choice("outwait")
 NEVER_ENDS = "a request waits for something that never comes"
-_MAX_LAPS, _WARM_UP_USER = 300, 9
+_MAX_LAPS, _LEAST_SECONDS_OF_WAITING = 2000, 0.4
+_WARM_UP_USER = 9
 
 
 async def begin(site: Site, habits: Habits, scenario: Scenario, start: str) -> Schedule:
@@ -81,7 +90,10 @@ async def take(schedule: Schedule, choice: Choice) -> None:
             await schedule.crash(schedule.actors[choice.who])
         case "evict":
             schedule.story.fault = "a key is evicted"
-            await schedule.remove(_in_order(schedule, await schedule.site.keys())[choice.which], "evicts {}")
+            if choice.which >= len(keys := _in_order(schedule, await schedule.site.keys())):
+                await schedule.check()
+                raise Unrepeatable(UNREPEATABLE)
+            await schedule.remove(keys[choice.which], "evicts {}")
         case "outwait":
             if not await let_a_key_lapse(schedule):
                 raise NoSuchStep
@@ -163,7 +175,7 @@ async def _start(schedule: Schedule, role: Role) -> None:
         await schedule.write_past_it(role)
         return
     await schedule.start(role, actor := schedule.actors[role.name])
-    if len(actor.calls) == 1 and actor.request and not schedule.has_other_inputs(actor):
+    if len(actor.calls) == 1 and actor.request and not schedule.is_timing_of_note(actor, role.op):
         schedule.going_on = actor
 
 
@@ -188,7 +200,7 @@ def _loop(actor: Actor, lap: list[Made]) -> Hashable:
 
 
 async def _persist(schedule: Schedule, actor: Actor, which: int) -> None:
-    """It waits in vain and goes on with that, until it gives up. If that is not within the timeout, it never does."""
+    """It waits in vain and goes on with that, until it gives up."""
     call, began = actor.calls[which], time.monotonic()
     loop, others = _loop(actor, _idle_lap(schedule, actor, call)), schedule.ledger.under_way() - {actor.voice}
     before, waited = (schedule.outline, actor.history), actor.origins[call].delay
@@ -197,11 +209,10 @@ async def _persist(schedule: Schedule, actor: Actor, which: int) -> None:
         try:
             await schedule.call(actor, call)
             await schedule.check()
-        except Disturbed as reason:
-            if str(reason) != LAPSED or not lap:
+        except (Disturbed, LateCall):  # the lock has lapsed, or its holder's client has timed out
+            if not lap or time.monotonic() < began + _LEAST_SECONDS_OF_WAITING:
                 raise
-            schedule.habits.endless.add(loop)  # it waits for as long as the lock lasts
-            raise
+            break
         if len(actor.calls) != 1 or not _idle_lap(schedule, actor, call := actor.calls[0]):
             if lap:  # the number of laps may depend on the clock
                 schedule.outline, actor.history = hash((before[0], actor.reaction())), hash((before[1], "gave up"))
@@ -215,4 +226,4 @@ async def _persist(schedule: Schedule, actor: Actor, which: int) -> None:
         if time.monotonic() > began + schedule.site.timeout:
             break
     schedule.habits.endless.add(loop)
-    raise NoSuchStep
+    raise WaitedInVain(NEVER_ENDS)

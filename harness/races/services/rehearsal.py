@@ -11,7 +11,7 @@ from harness.races.services.schedule import NEWCOMER, Schedule
 from harness.races.services.site import Site
 
 SCENARIO = SCENARIOS["read_write"]
-_ROUNDS, _LEAST_ROUNDS, _SECONDS_FOR_ROUNDS, _READS_OF_ONE_KEY = 100, 3, 3, 110
+_ROUNDS, _LEAST_ROUNDS, _READS_OF_ONE_KEY = 100, 5, 110
 
 
 async def nodes_remember(site: Site, habits: Habits) -> bool:
@@ -31,7 +31,7 @@ async def nodes_remember(site: Site, habits: Habits) -> bool:
 
 async def repeats_itself(site: Site, habits: Habits) -> None:
     """Chance, a count or the key may decide something that the search's few replays did not meet."""
-    outlines, deadline = set(), time.monotonic() + _SECONDS_FOR_ROUNDS
+    outlines, deadline = set(), time.monotonic() + site.timeout
     for done in range(_ROUNDS):
         if done >= _LEAST_ROUNDS and time.monotonic() > deadline:
             break

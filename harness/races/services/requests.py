@@ -40,10 +40,12 @@ class Requests:
         self._ticks += 1
         return self._ticks
 
-    def open(self, role: Role) -> Request:
+    def value_for(self, role: Role) -> str:
         """Of two writers, the one with the odd number stores the row's second value, and the other its third."""
-        value = "" if role.op == READ else self._values[2 - role.user % 2]
-        self.by_name[role.name] = Request(role, self.tick(), self.floor(), value)
+        return "" if role.op == READ else self._values[2 - role.user % 2]
+
+    def open(self, role: Role) -> Request:
+        self.by_name[role.name] = Request(role, self.tick(), self.floor(), self.value_for(role))
         return self.by_name[role.name]
 
     def close(self, request: Request, outcome: int, returned: Any = None) -> None:

@@ -1,6 +1,7 @@
 """One schedule on a fresh row: its state, and the smallest things that can happen in it."""
 
 import asyncio
+import time
 from collections.abc import Hashable
 
 from redis.exceptions import NoScriptError
@@ -12,6 +13,7 @@ from harness.races.node import ARRIVES
 from harness.races.scenarios import Role, Scenario
 from harness.races.services import calls
 from harness.races.services.actor import Actor, Made
+from harness.races.services.clocks import Spell
 from harness.races.services.habits import Disturbed, Habits, LateCall, NoSuchStep
 from harness.races.services.requests import Requests
 from harness.races.services.site import Row, Site
@@ -24,12 +26,14 @@ from harness.service.requests import BadAnswer, Cookies
 
 NEWCOMER = "newcomer"
 REFUSE, LOSE = "refuse", "lose"
-LAPSED = "a key lapsed by itself while calls were held; its TTL is too short for real time"
+_LAPSED = "a key lapsed by itself while calls were held; its TTL is too short for real time"
 _CONFLICT = 409
 
 
 def nodes_of(scenario: Scenario) -> list[str]:
-    return [NEWCOMER, *(role.name for role in scenario.roles if role.op in (READ, WRITE))]
+    """Never fewer than three, since a node that is stopped could no longer show a late call."""
+    own = [role.name for role in scenario.roles if role.op in (READ, WRITE)]
+    return [NEWCOMER, *own, *["another node"] * (2 - len(own))]
 
 
 class Schedule:
@@ -39,13 +43,15 @@ class Schedule:
         self.ledger, self.story, self.words = Requests(row), Story(), Words(row)
         self.cookies: dict[int, Cookies] = {}
         self.outline: Hashable = 0  # what a replay must repeat
+        self.waits_for_clocks = False  # others may move between an answer and the clock reading that follows it
         self.has_news = False  # some node has done what none had done before
         self.going_on: Actor | None = None  # a request has begun, and its first call comes before anything else
+        self.stray: LateCall | None = None  # a call that seems to be left from another schedule
         self.changed_at: dict[bytes, int] = {}
         # Each of these is a digest of the steps that have changed it, in their order.
         self.redis: Hashable = 0
         self.database: Hashable = 0
-        self._clock: Hashable = 0
+        self.clock: Hashable = 0
         self._changes, self._lapses = counters
         self._may_fail = self.is_judged = False
 
@@ -53,14 +59,15 @@ class Schedule:
         """It is the same after two orders only if they differ in steps that commute."""
         nodes = tuple((actor.past, actor.is_dead) for actor in self.actors.values())
         going_on = self.going_on and self.going_on.name
-        return nodes, going_on, self.redis, self.database, self._clock, self.ledger.state(), self.story.state()
+        return nodes, going_on, self.redis, self.database, self.clock, self.ledger.state(), self.story.state()
 
     def alive(self) -> list[Actor]:
         return [actor for actor in self.actors.values() if not actor.is_dead]
 
-    def has_other_inputs(self, actor: Actor) -> bool:
-        """Then it matters when a request or an answer reaches it."""
-        return self.habits.shares_time or actor.number in self.gate.listeners
+    def is_timing_of_note(self, actor: Actor, cause: Hashable) -> bool:
+        """Whether it matters when a request or an answer reaches it: a message or another's clock could come first."""
+        reads_the_clock = self.waits_for_clocks and self.habits.readings.may_follow(actor.kind, cause)
+        return reads_the_clock or actor.number in self.gate.listeners
 
     async def start(self, role: Role, actor: Actor) -> None:
         node, cookies = self.site.nodes[actor.number], self.cookies.setdefault(role.user, {})
@@ -73,12 +80,13 @@ class Schedule:
         self.site.note(request.task)
         if not self.habits.remembers and not actor.calls:
             actor.history = 0
-        actor.kind, actor.voice, actor.made = role.op, role.name, []
-        await self._tell(actor, (role.op, bool(cookies)))
+        actor.kind, actor.voice, actor.made, actor.spells = role.op, role.name, [], []
+        await self._tell(actor, role.op, bool(cookies))
 
     async def write_past_it(self, role: Role) -> None:
+        if not await self.site.write([(self.row, int(self.ledger.value_for(role)))]):
+            raise NoSuchStep
         request = self.ledger.open(role)
-        await self.site.write(self.row, int(request.value))
         self.ledger.note_truth(request.value)
         self.ledger.close(request, OK)
         self.story.add(self.words.script(role.name, request.value))
@@ -87,8 +95,6 @@ class Schedule:
 
     async def call(self, actor: Actor, call: Flight, failure: str = "") -> None:
         origin, touched = actor.origins[call], calls.touched(call)
-        if call.link.is_closed and not self._may_fail:
-            raise Disturbed("a client gave up on a call while it was held; its timeout is too short for real time")
         self._learn_from(actor, call)
         if origin.delay:
             self.story.note(origin.voice, f"{origin.delay * 1000:g} ms pass")
@@ -106,7 +112,7 @@ class Schedule:
         else:
             self.story.add(self.words.step(origin.voice, call))
             is_alone = all(each.link is call.link for each in actor.calls) and actor.arrivals == [call]
-            if is_alone and not self.has_other_inputs(actor):
+            if is_alone and not self.is_timing_of_note(actor, calls.shape(call)):
                 await self.deliver(actor, call)
         await self._spread()
 
@@ -122,7 +128,7 @@ class Schedule:
             await self._fail(actor, arrival, "a message is lost")
             return
         self.gate.deliver(arrival)
-        await self._tell(actor, (calls.shape(arrival), self.words.gist(calls.reply(arrival))))
+        await self._tell(actor, calls.shape(arrival), self.words.gist(calls.reply(arrival)))
 
     async def crash(self, actor: Actor) -> None:
         """Nothing more of it reaches a server, and PostgreSQL sees the end of any connection that holds a lock."""
@@ -132,7 +138,7 @@ class Schedule:
         if actor.request:
             self.ledger.close(actor.request, CRASHED)
         for link, session in list(self.gate.sessions.items()):
-            if link.node == actor.number and session.holds_locks:
+            if link.node == actor.number and session.holds_locks and not link.is_closed:
                 link.abort()
                 self.gate.may_have_loose_ends = True
                 self.database = self._changed(self.database, "crash", [calls.DATABASE])
@@ -173,7 +179,7 @@ class Schedule:
         self._changes, self._lapses = await self.site.counters()
         await asyncio.sleep(0)  # for its messages
         if self._lapses != lapses and not self.is_judged:
-            raise Disturbed(LAPSED)
+            raise Disturbed(_LAPSED)
         return self._changes != before
 
     def _changed(self, digest: Hashable, cause: Hashable, keys: list[bytes]) -> Hashable:
@@ -181,15 +187,19 @@ class Schedule:
         return hash((digest, cause))
 
     def _learn_from(self, actor: Actor, call: Flight) -> None:
-        self.habits.keys.update(calls.touched(call))
-        if actor.kind == WRITE and not self.habits.shares_time and calls.tells_the_time(call):
-            self.habits.shares_time = True
-            raise NewHabit
+        for key in calls.touched(call):
+            self.habits.note_use(key, self.row.item)
+        self.habits.readings.learn_from(call, actor.kind, actor.spells)
+
+    def _look_for_strays(self) -> None:
+        for call in self.gate.calls:
+            if keys := [key for key in calls.touched(call) if self.habits.is_of_another_row(key, self.row.item)]:
+                self.stray = LateCall(call.link.node, keys)
 
     async def _fail(self, actor: Actor, flight: Flight, fault: str) -> None:
         self.story.fault, self._may_fail = fault, True
         self.gate.fail(flight)
-        await self._tell(actor, (calls.shape(flight), "fails"))
+        await self._tell(actor, calls.shape(flight), "fails")
 
     async def _spread(self) -> None:
         """The newcomer has nothing that a message could outdate, so it gets each at once. Its calls are steps."""
@@ -201,11 +211,13 @@ class Schedule:
             await self.deliver(newcomer, newcomer.arrivals[0])
             self.story.forget_from(len(self.story) if newcomer.calls else told)
 
-    async def _tell(self, actor: Actor, what: Hashable) -> None:
+    async def _tell(self, actor: Actor, cause: Hashable, gist: Hashable = None) -> None:
+        what, began = (cause, gist), actor.spells[-1].ended if actor.spells else time.time()
         actor.history, actor.past = hash((actor.history, what)), hash((actor.past, actor.name, "is told"))
-        if self.habits.shares_time:
-            self._clock = hash((self._clock, actor.name))
         self.has_news |= await actor.react(self.ledger.under_way())
+        actor.spells.append(Spell(cause, began, time.time()))
+        if self.habits.readings.may_follow(actor.kind, cause) and (actor.calls or self.habits.remembers):
+            self.clock = hash((self.clock, actor.name))
         self.outline = hash((self.outline, actor.name, what, actor.reaction()))
         if actor.has_answered:
             self._close(actor)
@@ -218,7 +230,8 @@ class Schedule:
         error = request.task.exception()
         if request.is_over:  # its node has died
             return
-        if error and not self._may_fail and not (isinstance(error, BadAnswer) and error.status == _CONFLICT):
+        is_a_conflict = isinstance(error, BadAnswer) and error.status == _CONFLICT
+        if error and not (self._may_fail or self.is_judged or is_a_conflict):
             raise Disturbed(f"{RAISED} an error with no fault injected: {self.words.key(str(error).encode(), 160)}")
         self.ledger.close(request, ERROR if error else OK, None if error else request.task.result())
         value = f" {self.words.value(request.value)}" if request.role.op == READ else ""
@@ -226,8 +239,10 @@ class Schedule:
         self.outline = hash((self.outline, self.ledger.standing(request), request.commit != NONE))
 
     def _check_for_late_calls(self) -> None:
-        if self.gate.unexpected:
-            raise LateCall(self.gate.unexpected[0].link.node)
+        if not self._may_fail and any(call.link.is_closed for call in self.gate.calls):
+            raise Disturbed("a client gave up on a call while it was held; its timeout is too short for real time")
+        self._look_for_strays()
+        self.gate.check()
         for actor in self.actors.values():
             if actor.request and actor.has_answered:
                 raise LateCall(actor.number)

@@ -12,7 +12,15 @@ from harness.races.habits import CannotExplore
 from harness.races.later_reads import LATER_READER
 from harness.races.scenarios import Scenario
 from harness.races.services import later_reads, moves
-from harness.races.services.habits import UNREPEATABLE, Disturbed, Habits, NoSuchStep, Unrepeatable
+from harness.races.services.habits import (
+    UNREPEATABLE,
+    Disturbed,
+    Habits,
+    LateCall,
+    NoSuchStep,
+    Unrepeatable,
+    WaitedInVain,
+)
 from harness.races.services.quiet import start_afresh
 from harness.races.services.schedule import Schedule
 from harness.races.services.site import Site
@@ -43,12 +51,21 @@ class Search:
         self._site, self._habits, self._scenario, self._deadline, self._prune = site, habits, scenario, deadline, prune
         self._schedule: Schedule | None = None
         self._at: Path | None = None
+        self._waits_for_clocks = False
+        self._stray: LateCall | None = None  # of the schedule before this one
 
     async def run(self, finding: Finding) -> None:
-        finding.warm, finding.cold = await self._from(moves.WARM), await self._from(moves.COLD)
-        if self._habits.remembers and self._scenario.has_a_lone_reader:
-            finding.warm = finding.warm.plus(await self._from(moves.WARMED_ELSEWHERE))
+        finding.cold, finding.warm = await self._from_each_start()
+        if self._habits.readings.matter and not self.evidence.has_the_worst:  # it takes many times as long
+            self._waits_for_clocks = True
+            finding.cold, finding.warm = await self._from_each_start()
         await self._wind_up()
+
+    async def _from_each_start(self) -> tuple[Tally, Tally]:
+        warm, cold = await self._from(moves.WARM), await self._from(moves.COLD)  # the quicker one first
+        if self._habits.remembers and self._scenario.has_a_lone_reader:
+            warm = warm.plus(await self._from(moves.WARMED_ELSEWHERE))
+        return cold, warm
 
     async def _from(self, start: str) -> Tally:
         self._start, self._at, self._age = start, None, None if start == moves.COLD else 0.0
@@ -140,8 +157,9 @@ class Search:
                     self._at = None
                     schedule = await self._go_to(path)
                 return await act(schedule)
-            except Disturbed:
-                if (attempts := attempts + 1) > _ATTEMPTS:
+            except Disturbed as reason:
+                attempts += not isinstance(reason, WaitedInVain)
+                if attempts > _ATTEMPTS:
                     raise
                 self._schedule = self._at = None
                 self._outlines.pop(path, None)
@@ -155,6 +173,7 @@ class Search:
             self._count_replay()
             await self._wind_up()
             at, self._schedule = (), await moves.begin(self._site, self._habits, self._scenario, self._start)
+            self._schedule.waits_for_clocks = self._waits_for_clocks
             await self._compare(self._schedule, ())
         schedule = self._schedule
         for length in range(len(at) + 1, len(path) + 1):
@@ -168,11 +187,12 @@ class Search:
         outline = schedule.outline, tuple((len(actor.calls), len(actor.arrivals)) for actor in schedule.alive())
         if self._outlines.setdefault(path, outline) != outline:
             await schedule.check()
-            raise Unrepeatable(UNREPEATABLE)
+            raise schedule.stray or self._stray or Unrepeatable(UNREPEATABLE)
 
     async def _wind_up(self) -> None:
         schedule, self._schedule = self._schedule, None
         if schedule:
+            self._stray = schedule.stray
             await moves.wind_up(schedule)
 
     def _count_replay(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import asyncpg
 import psutil
 
 from harness.base.errors import Failure
@@ -93,9 +94,7 @@ class Site:
             log = self._logs / f"node-{number}.log"
             self.nodes.append(Node(ports, Instance(self.service, "start", self.workload, urls, log)))
         self.gate.attended = set(new)
-        await self._redis.flushall()
-        if new:  # they will read the first row, and may remember it
-            await self.write(self._rows[0], self._rows[0].values[0])
+        await self.empty_redis()
         for number in new:
             self.nodes[number].caller = await self.nodes[number].instance.ready(self._meanings)
         await self.come_to_rest(range(count))
@@ -124,7 +123,7 @@ class Site:
                 await self.have_nodes(count)
             else:
                 await self._renew_rows()
-        await self._redis.flushall()
+        await self.empty_redis()
         await self.come_to_rest(self.gate.listeners & set(range(len(self.nodes))))
         self.gate.is_open = False
         return self._unused.pop()
@@ -156,11 +155,21 @@ class Site:
         """With the milliseconds that each has left, or -1."""
         return {cache.Key(int(database), name): left for database, name, left in await self._redis.eval(_KEYS, 0)}
 
+    async def empty_redis(self) -> None:
+        await self._redis.flushall()
+
     async def remove(self, key: cache.Key) -> None:
         await self._redis.eval(_REMOVE, 0, *key)
 
-    async def write(self, row: Row, value: int) -> None:
-        await self._sql.execute(self._table.update, row.key, str(value))
+    async def write(self, changes: Iterable[tuple[Row, int]]) -> bool:
+        """False if a node holds a lock, which it would never give up while the explorer waits."""
+        try:
+            async with self._sql.transaction():
+                await self._sql.execute("SET LOCAL lock_timeout = '50ms'")
+                await self._sql.executemany(self._table.update, [(row.key, str(value)) for row, value in changes])
+        except asyncpg.LockNotAvailableError:
+            return False
+        return True
 
     async def truth(self, row: Row) -> str:
         table = self._table
@@ -191,9 +200,10 @@ class Site:
 
     async def _renew_rows(self) -> None:
         """Each gets a value that no other has, and that shows in any format."""
-        await self._sql.executemany(self._table.update, [(row.key, str(row.values[0])) for row in self._rows])
+        if not await self.write((row, row.values[0]) for row in self._rows):
+            raise CannotExplore("a node keeps a lock on a row after its request has ended")
         await self._database.clear_ledger()
-        self._unused = self._rows[:0:-1]
+        self._unused = self._rows[:0:-1]  # every node reads the first as it starts
         if not self._unused:
             raise CannotExplore(f"it needs two rows or more, and {self._table.name} has one")
 

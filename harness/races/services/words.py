@@ -4,6 +4,8 @@ import re
 from collections.abc import Hashable
 from typing import Any
 
+from harness.model import values
+from harness.model.layout import RUN_NAME
 from harness.proxy.link import Flight
 from harness.races.services import calls
 from harness.races.services.site import Row
@@ -46,6 +48,7 @@ class Words:
 
     def key(self, name: bytes, longest: int = _LONGEST) -> str:
         text = "".join(char for char in name.decode(errors="replace") if char.isprintable())
+        text = RUN_NAME.sub("", text).removeprefix(":") if RUN_NAME.search(text) else text
         text = _HASH.sub(lambda match: self._hashes.setdefault(match[0], f"#{chr(97 + len(self._hashes) % 26)}"), text)
         return self._key.sub("{key}", text)[:longest]
 
@@ -54,7 +57,7 @@ class Words:
         if isinstance(content, list):
             return frozenset(map(self.gist, content))
         if isinstance(content, bytes):
-            return tuple(place for place, forms in enumerate(self._forms) if any(form in content for form in forms))
+            return tuple(self._places_in(content))
         if isinstance(content, int):
             return "positive" if content > 0 else content
         return "error" if isinstance(content, Exception) else None
@@ -68,10 +71,13 @@ class Words:
     def _version(self, content: Any) -> str:
         if isinstance(content, list):
             return next(filter(None, map(self._version, content)), "")
-        for place, forms in enumerate(self._forms if isinstance(content, bytes) else ()):
-            if any(form in content for form in forms):
-                return f"v{self._numbers.setdefault(place, len(self._numbers) + 1)}"
-        return ""
+        places = self._places_in(content) if isinstance(content, bytes) else []
+        return f"v{self._numbers.setdefault(places[0], len(self._numbers) + 1)}" if places else ""
+
+    def _places_in(self, content: bytes) -> list[int]:
+        if stamp := values.find(content):  # a strategy's value
+            content = b"%d" % stamp[2]
+        return [place for place, forms in enumerate(self._forms) if any(form in content for form in forms)]
 
     def _word(self, reply: Any) -> str:
         if isinstance(reply, list):
@@ -92,7 +98,7 @@ def _forms(value: int) -> list[bytes]:
 
 
 def _statement(sql: str) -> str:
-    text = " ".join(sql.replace('"', "").split())
+    text = " ".join(sql.replace('"', "").split()).removesuffix(";")
     if change := _CHANGE.match(text) or (text.upper().startswith("WITH") and _CHANGE.search(text)):
         return change[0]
     select = _SELECT.match(text)
