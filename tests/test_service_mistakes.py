@@ -59,6 +59,7 @@ def sql(*statements):
         ({"read": READ | {"value": "length(data)"}}, "returned 1, and truth.column has 100"),
         ({"write": {"path": "/items/{key}", "json": {"cost": "{value}"}}}, "PUT /items/1 answered 500: KeyError"),
         ({"env": {"MISTAKE": "no_update"}}, "should have set items.price .* did not change it"),
+        ({"start": f"{sql()['setup']}; {SHOP} setup; {SHOP}", "env": {"SQL": "DROP TABLE items"}}, "start recreates"),
         ({"env": {"CACHING": "in_memory"}}, "ignores REDIS_URL"),
         ({"truth": TRUTH | {"table": "item"}}, "no table item; did you mean items"),
         ({"truth": TRUTH | {"column": 'price"; DROP TABLE items; --'}}, "items has no column"),
@@ -104,6 +105,7 @@ def test_odd_names_and_a_narrow_column(deploy, tmp_path):
     assert ledger == [("1", "7")]
     assert 3300 < prepared.rows.base < 2**15 - 200
     assert not prepared.trial.loads_are_seen  # it reads a view
+    assert prepared.trial.serial.write.queries == 1
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,11 @@ class Database:
         found = await self.connection.fetch("SELECT key, value FROM stalebench.ledger ORDER BY place")
         return [Entry(*row) for row in found]
 
+    async def is_untouched(self) -> bool:
+        """The table still has its trigger, and that has noted nothing."""
+        has_trigger = "EXISTS (SELECT FROM pg_trigger WHERE tgname = 'stalebench' AND tgrelid = to_regclass($1))"
+        return await self.connection.fetchval(f"SELECT {has_trigger}", self.table.table) and not await self.ledger()
+
     async def clear_ledger(self) -> None:
         await self.connection.execute("DELETE FROM stalebench.ledger")
 

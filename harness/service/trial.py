@@ -73,6 +73,11 @@ class Trial:
         self._caller: Caller = await self._ready()
         loads_are_seen = any(map(self._watcher.loads.are_in, self._watcher.flights))
         await self._let_it_finish_starting()
+        if not await self._database.is_untouched():
+            raise BadInput(
+                f"{self._service.name}: start recreates or refills the table {self._database.table.name}. "
+                "It runs once for each node, so leave that to setup"
+            )
         again = await self._calls_of(self._caller.read(0, {}))
         miss = hit = entry_bytes = expires = None
         if len(self._rows.keys) > 1:
@@ -185,6 +190,8 @@ class Trial:
         held, self._watcher.held = self._watcher.held, None
         if not held.done():
             await reader
+            await asyncio.sleep(_SECONDS_TO_SETTLE)
+            self._explained.update(self._watcher.flights[first:])
             return None
         writer = asyncio.ensure_future(self._answer_to(self._caller.write(item, value := next(self._values), {})))
         has_overtaken = bool((await asyncio.wait([writer], timeout=0.5))[0])
