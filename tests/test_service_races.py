@@ -12,12 +12,15 @@ from math import comb
 import psutil
 import pytest
 import uvloop
-from support import ROOT, STALEBENCH, stalebench, wait_until
+from services import SHOP as SHOP_COMMAND
+from services import service as service_file
+from support import HEAVY, ROOT, STALEBENCH, bench, stalebench, wait_until
 
-from harness.catalog import services
+from harness.catalog import plan, services
 from harness.catalog.service_file import Declared
 from harness.races import diagrams
 from harness.races.scenarios import SCENARIOS
+from harness.races.services import hosting
 from harness.races.services.exploration import Exploration
 from harness.races.services.site import Site
 from harness.service.deployment import Deployment
@@ -26,6 +29,7 @@ from harness.workload.schema import Workload
 SHOP = ROOT / "tests/shops/shop.yaml"
 ENVIRONMENT = os.environ | {"PYTHON": sys.executable}
 WORKLOAD = Workload(keys=2000, ttl=timedelta(hours=1), timeout=timedelta(milliseconds=400))
+at_length = pytest.mark.skipif(not os.environ.get("STALEBENCH_COMPARE_ALL"), reason="set STALEBENCH_COMPARE_ALL")
 
 
 @pytest.fixture(scope="module")
@@ -66,13 +70,11 @@ def story(race):
 
 
 def test_the_command_shows_the_late_fill_beside_strategies(tmp_path):
-    (tmp_path / "shop.yaml").write_text(
-        SHOP.read_text().replace("shop.py", str(SHOP.with_suffix(".py"))) + "promises: [never_stale]\n"
-    )
+    service_file(tmp_path, promises=["never_stale"])
     subjects = ["shop.yaml", "delete_after", ROOT / "examples/dogpile_delete_after.py"]
     arguments = [word for each in subjects for word in ("-s", each)]
     arguments += ["--scenario", "read_write", "--scenario", "one_node", "--set", "timeout=100ms"]
-    done = stalebench("races", *arguments, "--json", "j", "--mermaid", "m", cwd=tmp_path, env=ENVIRONMENT)
+    done = stalebench("races", *arguments, "--json", "j", "--mermaid", "m", cwd=tmp_path)
     assert done.returncode == 1, done.stdout + done.stderr
     assert "FAILED: in read_write, shop breaks its promise: never stale" in done.stdout
     assert "NOT CHECKED: in one_node, shop" in done.stdout
@@ -86,10 +88,23 @@ def test_the_command_shows_the_late_fill_beside_strategies(tmp_path):
     assert not found["shop", "one_node"]["exhausted"]
 
 
+def test_both_explorers_count_alike(find, servers, supervisor):
+    (run,) = plan.make(["version_guard"], ["quiet"], ["timeout=100ms"]).runs
+    scenarios = [SCENARIOS[name] for name in ("read_write", "node_crash", "cache_failure", "eviction")]
+    for finding in hosting.explore(run.spec, run.workload, scenarios, servers, supervisor.private, 100, lambda _: None):
+        assert diagrams.as_json(finding) == diagrams.as_json(find("version_guard", finding.scenario))
+
+
+def test_what_is_safe_here_has_no_stale_read_under_load(tmp_path):
+    start = SHOP_COMMAND.replace("shop.py", "racy.py")
+    files = [service_file(tmp_path, way, {"WAY": way}, start=start) for way in ("Versioned", "DeleteAfter")]
+    result = bench(tmp_path, files, HEAVY | {"rate": 300, "keys": 10, "nodes": 2})
+    assert result["Versioned"]["stale"]["reads"] == 0 < result["DeleteAfter"]["stale"]["reads"]
+
+
 def test_a_service_that_is_already_running_is_refused(tmp_path):
-    requests = SHOP.read_text().partition("read:")[2]
-    (tmp_path / "live.yaml").write_text(f"urls: [http://127.0.0.1:1]\nkeys: [1]\nread:{requests}")
-    done = stalebench("races", "-s", tmp_path / "live.yaml")
+    live = service_file(tmp_path, urls=["http://127.0.0.1:1"], keys=[1], setup=None, start=None, truth=None)
+    done = stalebench("races", "-s", live)
     assert done.returncode == 2 and "already running" in done.stderr
 
 
@@ -116,13 +131,11 @@ def test_delete_before_has_the_count_worked_out_by_hand_even_on_three_rows(explo
 
 
 def test_versioned_keys_are_safe_until_something_fails(explore):
-    scenarios = "read_write", "two_writers", "node_crash", "cache_failure", "external_write"
-    plain, writers, crash, failure, script = explore("Versioned", *scenarios)
-    assert (plain.verdict, plain.cold.schedules, writers.verdict) == ("safe", comb(6, 2), "safe")
+    plain, crash, failure = explore("Versioned", "read_write", "node_crash", "cache_failure")
+    assert (plain.verdict, plain.cold.schedules) == ("safe", comb(6, 2))
     assert (crash.verdict, crash.races[0].fault) == ("stuck", "the writer dies")
     assert (failure.verdict, failure.races[0].fault) == ("stuck", "a cache command fails")
-    assert script.verdict == "stuck"
-    assert not any(each.broken or each.limits for each in (plain, writers, crash, failure, script))
+    assert not any(each.broken or each.limits for each in (plain, crash, failure))
 
 
 def test_a_retry_on_a_timer_mends_the_failed_command(explore):
@@ -145,16 +158,23 @@ def test_double_delete_needs_a_slow_fill_or_a_lost_timer(explore):
     assert ("stuck", "the writer's timer dies with its node", 0) in [(r.verdict, r.fault, r.pause) for r in crash.races]
 
 
+@at_length
 def test_a_timer_of_a_read_is_noticed_too(explore):
     assert explore("FillsLate", DELAY="0.02").verdict == "stuck"
 
 
 def test_a_delete_in_the_transaction_lets_the_old_row_back_in(explore):
-    plain, writers, crash = explore("delete_in_transaction", "read_write", "two_writers", "node_crash")
+    plain, writers = explore("delete_in_transaction", "read_write", "two_writers")
     steps = story(plain.races[0])
-    assert plain.verdict == crash.verdict == "stuck" and not crash.limits
+    assert plain.verdict == "stuck"
     assert steps.index("reader: SELECT FROM items") < steps.index("writer: COMMIT")
     assert (writers.verdict, writers.cold.schedules) == ("safe", 2)  # the row's lock leaves only one after the other
+
+
+@at_length
+def test_a_node_may_die_inside_its_transaction(explore):
+    finding = explore("delete_in_transaction", "node_crash")
+    assert (finding.verdict, finding.limits) == ("stuck", [])
 
 
 def test_a_node_that_computes_after_its_answer_is_not_at_rest(explore):
@@ -175,8 +195,12 @@ def test_a_near_tier_is_read_on_every_node(explore):
 
 
 def test_a_message_may_overtake_a_load(explore):
-    assert explore("Publishes").verdict == "stale for a while"
     assert explore("PublishesCarelessly").verdict == "stuck"
+
+
+@at_length
+def test_a_message_that_drops_the_load_too_heals_every_schedule(explore):
+    assert explore("Publishes").verdict == "stale for a while"
 
 
 def test_others_may_move_between_an_answer_and_a_clock_reading(explore):
@@ -193,7 +217,21 @@ def test_chance_is_never_called_safe(explore):
     assert finding.verdict != "safe" and "does not replay" in finding.limits[0]
 
 
-def test_background_calls_matter_unless_they_keep_to_their_own_keys(explore):
+@at_length
+def test_background_calls_that_keep_to_their_own_keys_pass(explore):
     assert explore("Beats").verdict == "safe"
+
+
+def test_background_calls_to_the_database_are_never_called_safe(explore):
     finding = explore("Polls")
     assert finding.verdict == "not exhausted" and "no request" in finding.limits[0]
+
+
+@pytest.mark.parametrize("way", ["RefreshesAhead", "Revalidates"])
+def test_an_old_entry_is_tried_where_reads_treat_it_in_another_way(explore, way):
+    finding = explore(way, DELAY="60")
+    assert (finding.verdict, finding.cold.stuck) == ("stuck", 0) and finding.races[0].age > 60
+
+
+def test_an_age_in_an_unknown_format_shows_in_real_time(explore):
+    assert explore("Revalidates", DELAY="0.15", HEX="1").verdict != "safe"

@@ -206,7 +206,7 @@ def test_an_async_strategy_starts_no_thread(force):
     assert sum(thread.name == "strategy" for thread in threading.enumerate()) == before
 
 
-def test_races_does_not_call_it_safe(find, mine):
+def test_the_explorer_in_one_process_leaves_it_to_the_one_on_the_wire(find, mine):
     finding = find(mine(PLAIN_WRITE))
     assert finding.verdict == "not exhausted"
     assert plan.make([mine(PLAIN_WRITE)], ["quiet"]).runs[0].spec.is_synchronous

@@ -57,7 +57,8 @@ def races(request: Request, json_file: Path | None, mermaid_file: Path | None, b
         by_name, count = {}, len(planned.runs) * len(scenarios)
         for finding in pool.explore_all(supervisor, servers, planned.runs, scenarios, seconds, progress.show):
             by_name[finding.strategy, finding.scenario] = finding
-            progress.say(f"[{len(by_name)}/{count}] {diagrams.verdict_line(finding)}")
+            if finding.is_explored:
+                progress.say(f"[{len(by_name)}/{count}] {diagrams.verdict_line(finding)}")
     findings = [by_name[run.spec.name, scenario.name] for run in planned.runs for scenario in scenarios]
 
     found = list(diagrams.distinct_races(findings))

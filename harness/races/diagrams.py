@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from harness.races.findings import FOR_A_WHILE, NOT_EXHAUSTED, SAFE, STUCK, Finding, Race
+from harness.races.findings import FOR_A_WHILE, NOT_EXHAUSTED, NOT_FOR_SERVICES, SAFE, STUCK, Finding, Race
 from harness.races.steps import POSTGRES, REDIS
 from harness.races.story import QUEUED_JOB, TIME_LIMIT
 
@@ -55,7 +55,10 @@ def limits(findings: Sequence[Finding]) -> list[str]:
     for finding in findings:
         for why in finding.limits:
             scenarios.setdefault((finding.strategy, why), []).append(finding.scenario)
-    return [f"Not exhausted: {name}: {why} (in {', '.join(where)})" for (name, why), where in scenarios.items()]
+    return [
+        f"Not {'explored' if why == NOT_FOR_SERVICES else 'exhausted'}: {name}: {why} (in {', '.join(where)})"
+        for (name, why), where in scenarios.items()
+    ]
 
 
 def as_json(finding: Finding) -> dict[str, Any]:
@@ -96,6 +99,8 @@ def caption(finding: Finding, race: Race) -> str:
         sentences.append(f"{'Here' if finding.limits else 'This happens only if'} {what} takes longer than {delay}.")
     if race.verdict == FOR_A_WHILE and not finding.limits:
         sentences.append("Later steps heal it.")
+    if any("#a" in step.text for step in race.steps):
+        sentences.append("#a and so on stand for hashes.")
     return " ".join(sentences)
 
 

@@ -10,7 +10,7 @@ SAFE, FOR_A_WHILE, STUCK, NOT_EXHAUSTED = "safe", "stale for a while", "stuck", 
 OUT_OF_TIME = "its share of --max-time ran out"
 OWN_CONNECTION = "the strategy does I/O that the seam cannot see"
 PLAIN_HOOKS = "it has plain hooks, which run in threads"
-NOT_FOR_SERVICES = "this scenario is not explored for a service"
+NOT_FOR_SERVICES = "on the wire, a node has one request on one row, and time cannot be made to pass"
 
 
 class Tally(NamedTuple):

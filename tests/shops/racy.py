@@ -1,6 +1,7 @@
 """More ways for the shop to cache, each right or wrong in a way that `races` must tell."""
 
 import asyncio
+import contextlib
 import json
 import os
 import random
@@ -10,6 +11,7 @@ import time
 from pathlib import Path
 
 import uvloop
+from redis.exceptions import WatchError
 
 run, uvloop.run = uvloop.run, lambda main: main.close()  # shop.py starts as it is imported
 shop = runpy.run_path(str(Path(__file__).with_name("shop.py")))
@@ -47,13 +49,6 @@ class DeleteBefore(DeleteAfter):
         await self.database.execute(UPDATE, key, price)
 
 
-class DeleteInTransaction(DeleteAfter):
-    async def write(self, key, price):
-        async with self.database.acquire() as connection, connection.transaction():
-            await connection.execute(UPDATE, key, price)
-            await self.invalidate(key)
-
-
 class DoubleDelete(DeleteAfter):
     async def invalidate(self, key):
         await super().invalidate(key)
@@ -66,8 +61,10 @@ class DoubleDelete(DeleteAfter):
 
 class Versioned(DeleteAfter):
     async def read(self, key):
-        name = f"item:{key}:v{int(await self.cache.get(f'version:{key}') or 0)}"
-        return await self.cache.get(name) or await self.fill(name, key)
+        return await self.cache.get(name := await self.name_of(key)) or await self.fill(name, key)
+
+    async def name_of(self, key):
+        return f"item:{key}:v{int(await self.cache.get(f'version:{key}') or 0)}"
 
     async def invalidate(self, key):
         await self.cache.incr(f"version:{key}")
@@ -95,7 +92,7 @@ class FillsLate(Versioned):
 
     async def again(self, key, body):
         await asyncio.sleep(DELAY)
-        await self.cache.set(f"item:{key}:v{int(await self.cache.get(f'version:{key}') or 0)}", body, px=TTL_MS)
+        await self.cache.set(await self.name_of(key), body, px=TTL_MS)
 
 
 class Skips(Versioned):
@@ -190,6 +187,43 @@ class StampsLate(DeleteAfter):
 
     async def invalidate(self, key):
         await self.cache.set(f"written:{key}", time.time(), px=TTL_MS)
+
+
+class RefreshesAhead(Versioned):
+    """An entry that is past half its life is loaded again, under whatever version there is by then."""
+
+    async def read(self, key):
+        if not (body := await self.cache.get(name := await self.name_of(key))):
+            return await self.fill(name, key)
+        if await self.cache.pttl(name) < TTL_MS / 2:
+            body = await self.load(key)
+            await self.cache.set(await self.name_of(key), body, px=TTL_MS)
+        return body
+
+
+class Revalidates(DeleteAfter):
+    """Only a miss is guarded, by a transaction. The entry says when it was made, in plain digits or in hex."""
+
+    async def read(self, key):
+        if entry := await self.cache.get(f"item:{key}"):
+            made, _, body = entry.partition(b" ")
+            if time.time() - int(made, 16 if "HEX" in os.environ else 10) / 1000 > DELAY:
+                await self.cache.set(f"item:{key}", await self.stamped(key), px=TTL_MS)
+            return body
+        async with self.cache.pipeline() as guarded:
+            await guarded.watch(f"version:{key}")
+            entry = await self.stamped(key)
+            guarded.multi()
+            with contextlib.suppress(WatchError):
+                await guarded.set(f"item:{key}", entry, px=TTL_MS).execute()
+        return entry.partition(b" ")[2]
+
+    async def stamped(self, key):
+        return (b"%x %b" if "HEX" in os.environ else b"%d %b") % (int(time.time() * 1000), await self.load(key))
+
+    async def invalidate(self, key):
+        await self.cache.incr(f"version:{key}")
+        await super().invalidate(key)
 
 
 class Polls(Versioned):

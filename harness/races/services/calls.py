@@ -76,6 +76,10 @@ def asks_for_messages(flight: Flight) -> bool:
     return name in _SUBSCRIBES or blocks(flight) or (name == "CLIENT" and b"TRACKING" in map(bytes.upper, arguments))
 
 
+def is_a_script(flight: Flight) -> bool:
+    return any(command[0] in SCRIPTS for command in flight.commands)
+
+
 def shape(flight: Flight) -> tuple[str, ...]:
     return tuple(f"{command[0]} {len(keys_of(command))}" for command in flight.commands) or tuple(sql_of(flight))
 
@@ -84,7 +88,7 @@ def touched(flight: Flight) -> list[bytes]:
     if not flight.commands:
         return [DATABASE]
     keys = [key for command in flight.commands for key in keys_of(command)]
-    return keys if keys or not any(command[0] in SCRIPTS for command in flight.commands) else [ANY_KEY]
+    return keys if keys or not is_a_script(flight) else [ANY_KEY]
 
 
 def identity(flight: Flight) -> tuple[Any, ...]:

@@ -13,6 +13,7 @@ from harness.races.habits import NewHabit
 from harness.races.services import calls
 
 _DIGITS = re.compile(rb"(?<![\w.])(\d{10})(?:\.(\d+)|((?:\d{3}){0,3}))(?![0-9A-Za-z])")
+_FLOAT = re.compile(rb"\x41[\xd8-\xef].{6}", re.DOTALL)  # of seconds, as pickle and MessagePack write it
 _NEAR_SECONDS = 2 * 86_400  # an expiry counts too
 _EXACT_DIGITS = 4  # after the second. With fewer, a time could be from either of two steps
 
@@ -55,15 +56,28 @@ def _has_a_time(content: bytes) -> bool:
         whole = int(now * per_second)
         for number in (struct.pack(">d", now * per_second), whole.to_bytes((whole.bit_length() + 7) // 8)):
             marks += [number[:4], number[3::-1]] if len(number) == 8 else [number[:3], number[2::-1]]
-    in_digits = (abs(int(match[1]) - now) < _NEAR_SECONDS for match in _DIGITS.finditer(content))
-    return any(mark in content for mark in marks) or any(in_digits)
+    return any(mark in content for mark in marks) or earlier(content, 1) != content
 
 
 def _exact_times(content: bytes) -> list[float]:
-    """In seconds: from digits, and from a float as pickle and MessagePack write it."""
     digits = ((match[1], match[2] or match[3]) for match in _DIGITS.finditer(content))
-    floats = re.findall(re.escape(struct.pack(">d", time.time())[:4]) + b"....", content, re.DOTALL)
-    return [
-        *(float(b"%b.%b" % (whole, rest)) for whole, rest in digits if len(rest) >= _EXACT_DIGITS),
-        *(struct.unpack(">d", each)[0] for each in floats),
-    ]
+    in_digits = [float(b"%b.%b" % (whole, rest)) for whole, rest in digits if len(rest) >= _EXACT_DIGITS]
+    return list(filter(_is_near, [*in_digits, *(struct.unpack(">d", each)[0] for each in _FLOAT.findall(content))]))
+
+
+def _is_near(moment: float) -> bool:
+    return abs(moment - time.time()) < _NEAR_SECONDS
+
+
+def earlier(content: bytes, seconds: float) -> bytes:
+    """With the times in it moved back, as far as they are digits or floats. Its length stays the same."""
+
+    def digits(match: re.Match[bytes]) -> bytes:
+        whole = int(match[1])
+        return b"%010d%b" % (whole - round(seconds), match[0][10:]) if _is_near(whole) else match[0]
+
+    def number(match: re.Match[bytes]) -> bytes:
+        (moment,) = struct.unpack(">d", match[0])
+        return struct.pack(">d", moment - round(seconds)) if _is_near(moment) else match[0]
+
+    return _FLOAT.sub(number, _DIGITS.sub(digits, content))

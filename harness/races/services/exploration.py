@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from harness.model.kinds import READ, WRITE
-from harness.races.findings import OUT_OF_TIME, SAFE, Finding
+from harness.races.findings import OUT_OF_TIME, STUCK, Finding
 from harness.races.habits import CannotExplore, NewHabit
 from harness.races.scenarios import Scenario
 from harness.races.services import calls, rehearsal
@@ -63,6 +63,7 @@ class Exploration:
         await site.have_nodes(len(nodes_of(rehearsal.SCENARIO)))
         habits.remembers = True  # meanwhile, so that nothing is taken for granted
         habits.remembers = await rehearsal.nodes_remember(site, habits)
+        habits.ages = await rehearsal.ages_of_note(site, habits)
         for place, scenario in enumerate(scenarios):
             self._show(f"{site.service.name}: {scenario.name}")
             if time.monotonic() > self._deadline:
@@ -74,8 +75,8 @@ class Exploration:
         self._show(f"{site.service.name}: watching for late calls")
         watched_until = habits.last_news + site.timeout
         if not all(finding.limits for finding in self._findings.values()):
-            if any(finding.verdict == SAFE for finding in self._findings.values()):
-                await self._check_that_it_repeats_itself()
+            if hopeful := [each for each in self._findings.values() if each.verdict != STUCK and not each.limits]:
+                await self._check_that_it_repeats_itself(hopeful)
             while time.monotonic() < watched_until and not site.gate.unexpected:
                 await asyncio.sleep(0.01)
         site.gate.check()
@@ -92,12 +93,14 @@ class Exploration:
         search.evidence.conclude(finding, site.service.promises)
         self._findings[scenario.name] = finding
 
-    async def _check_that_it_repeats_itself(self) -> None:
+    async def _check_that_it_repeats_itself(self, findings: list[Finding]) -> None:
         try:
             await rehearsal.repeats_itself(self._site, self._habits)
-        except Unrepeatable as reason:
+            await rehearsal.hits_stay_alike(self._site, self._habits, self._site.timeout / 2)
+        except CannotExplore as reason:
             await self._recover_from(reason)
-            raise
+            for finding in findings:
+                finding.limits.append(str(reason))
 
     async def _recover_from(self, reason: CannotExplore) -> None:
         """A replay also differs if a timer of an earlier one comes into it. Then more of those follow."""

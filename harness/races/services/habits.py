@@ -42,6 +42,7 @@ class Use(NamedTuple):
 @dataclass
 class Habits:
     remembers: bool = False  # what a node does depends on what it has served
+    ages: list[float] = field(default_factory=list)  # in seconds: a read treats so old an entry differently
     readings: Readings = field(default_factory=Readings)
     patience: dict[int, float] = field(default_factory=dict)  # by kind of operation: how long to wait for its timers
     # By all that a node has been told: what it may then have under way, and how late each of those calls came.

@@ -33,14 +33,17 @@ _MAX_LAPS, _LEAST_SECONDS_OF_WAITING = 2000, 0.4
 _WARM_UP_USER = 9
 
 
-async def begin(site: Site, habits: Habits, scenario: Scenario, start: str) -> Schedule:
+async def begin(site: Site, habits: Habits, scenario: Scenario, start: str, age: float = 0) -> Schedule:
     row = await site.fresh_row(habits.remembers)
-    schedule = Schedule(site, habits, scenario, row, await site.counters())
+    schedule = Schedule(site, habits, scenario, row, await site.cache.counters())
     own = [name for name in schedule.actors if name != NEWCOMER]
     # A near tier may take an entry only when it hits.
     readers = {COLD: [], WARM: 2 * own if habits.remembers else own[:1], WARMED_ELSEWHERE: [NEWCOMER]}[start]
     for turn, node in enumerate(readers):
         await run_alone(schedule, Role(f"warm-up {turn}", READ, _WARM_UP_USER), node)
+        await calm_down(schedule)
+    if age:
+        await schedule.age(age)
         await calm_down(schedule)
     schedule.ledger.by_name.clear()
     schedule.story = Story()
@@ -66,7 +69,7 @@ async def mishaps(schedule: Schedule, possible: list[Choice]) -> list[Choice]:
             writer = schedule.actors["writer"]
             return [Choice("crash", "writer")] if writer.request or writer.calls else []
         case "eviction" if not schedule.going_on:
-            return [Choice("evict", "", which) for which in range(len(await schedule.site.keys()))]
+            return [Choice("evict", "", which) for which in range(len(await schedule.site.cache.keys()))]
         case "cache_errors":
             return [step._replace(failure=how) for step in possible for how in _failures(schedule, step)]
     return []
@@ -90,7 +93,7 @@ async def take(schedule: Schedule, choice: Choice) -> None:
             await schedule.crash(schedule.actors[choice.who])
         case "evict":
             schedule.story.fault = "a key is evicted"
-            if choice.which >= len(keys := _in_order(schedule, await schedule.site.keys())):
+            if choice.which >= len(keys := _in_order(schedule, await schedule.site.cache.keys())):
                 await schedule.check()
                 raise Unrepeatable(UNREPEATABLE)
             await schedule.remove(keys[choice.which], "evicts {}")
@@ -126,7 +129,7 @@ async def calm_down(schedule: Schedule) -> None:
 
 async def wind_up(schedule: Schedule) -> None:
     """So that nothing of it is left for the next one. It has been judged, and a dead node may go on."""
-    schedule.is_judged = True
+    schedule.is_lenient = True
     for actor in schedule.actors.values():
         actor.is_dead = False
     await calm_down(schedule)
@@ -135,7 +138,7 @@ async def wind_up(schedule: Schedule) -> None:
 async def let_a_key_lapse(schedule: Schedule) -> bool:
     """The first of those that would go before the TTL, such as a lock or a marker."""
     limit_ms = schedule.site.workload.ttl.total_seconds() * 900
-    brief = {key: left for key, left in (await schedule.site.keys()).items() if 0 <= left < limit_ms}
+    brief = {key: left for key, left in (await schedule.site.cache.keys()).items() if 0 <= left < limit_ms}
     if brief:  # those that would go within the same second keep an order that every replay has
         await schedule.remove(min(_in_order(schedule, brief), key=lambda key: round(brief[key], -3)), "{} lapses")
     return bool(brief)

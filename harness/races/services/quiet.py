@@ -17,7 +17,7 @@ async def start_afresh(site: Site, habits: Habits) -> list[Flight]:
     """End a schedule wherever it is. It gives the calls that came after the nodes had come to rest."""
     gate, seconds = site.gate, max([_LEAST_SECONDS, *habits.patience.values()])
     gate.open()
-    await site.empty_redis()  # a request may be waiting for a lock
+    await site.cache.empty()  # a request may be waiting for a lock
     await site.come_to_rest(range(len(site.nodes)))
     gate.unexpected.clear()
     began = quiet_since = time.monotonic()

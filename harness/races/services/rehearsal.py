@@ -1,5 +1,6 @@
 """Requests in turn, before and after the search: what nodes remember, and whether they always do the same."""
 
+import asyncio
 import time
 from collections.abc import Hashable
 
@@ -12,6 +13,7 @@ from harness.races.services.site import Site
 
 SCENARIO = SCENARIOS["read_write"]
 _ROUNDS, _LEAST_ROUNDS, _READS_OF_ONE_KEY = 100, 5, 110
+_AGES = "a read does something else once an entry is older or was read more often, which cannot be replayed"
 
 
 async def nodes_remember(site: Site, habits: Habits) -> bool:
@@ -29,9 +31,20 @@ async def nodes_remember(site: Site, habits: Habits) -> bool:
     return await _cold_calls_of(schedule, "writer") != await _cold_calls_of(schedule, NEWCOMER)
 
 
+async def ages_of_note(site: Site, habits: Habits) -> list[float]:
+    """One for each other way in which a read treats an old entry, as by refreshing it ahead of its end."""
+    schedule = await moves.begin(site, habits, SCENARIO, moves.WARM)
+    lives = {round(left / 1000) for left in (await site.cache.keys()).values() if left > 1500}
+    lives = lives or {round(site.workload.ttl.total_seconds())}
+    ways = {await _calls_of(schedule, NEWCOMER): 0.0}
+    for age in sorted({age for life in lives for age in (life * 6 // 10, life * 95 // 100, life - 1) if age}):
+        ways.setdefault(await _calls_of(await moves.begin(site, habits, SCENARIO, moves.WARM, age), NEWCOMER), age)
+    return [age for age in ways.values() if age]
+
+
 async def repeats_itself(site: Site, habits: Habits) -> None:
     """Chance, a count or the key may decide something that the search's few replays did not meet."""
-    outlines, deadline = set(), time.monotonic() + site.timeout
+    outlines, deadline = set(), time.monotonic() + site.timeout / 2
     for done in range(_ROUNDS):
         if done >= _LEAST_ROUNDS and time.monotonic() > deadline:
             break
@@ -41,19 +54,28 @@ async def repeats_itself(site: Site, habits: Habits) -> None:
         outlines.add(schedule.outline)
         if len(outlines) > 1:
             raise Unrepeatable(UNREPEATABLE)
-    await _calls_of(schedule, "reader")
-    past, hits = schedule.actors["reader"].history, set()
-    for _ in range(_READS_OF_ONE_KEY):
-        schedule.actors["reader"].history = past  # or each would be new, and be watched for timers
-        hits.add(await _calls_of(schedule, "reader"))
-        if len(hits) > 1:
-            raise Unrepeatable(UNREPEATABLE)
-        if time.monotonic() > deadline + 1:
+
+
+async def hits_stay_alike(site: Site, habits: Habits, seconds: float) -> None:
+    """In real time, for ages that the explorer cannot set: in a node's memory, or in a format that it does not know."""
+    schedule = await moves.begin(site, habits, SCENARIO, moves.COLD)
+    explored = {await _calls_of(schedule, node) for node in ("reader", "reader", "reader", NEWCOMER)}
+    for age in habits.ages:
+        explored.add(await _calls_of(await moves.begin(site, habits, SCENARIO, moves.WARM, age), NEWCOMER))
+    schedule, began = await moves.begin(site, habits, SCENARIO, moves.WARM), time.monotonic()
+    schedule.is_lenient = True
+    history = schedule.actors["reader"].history
+    for turn in range(1, _READS_OF_ONE_KEY + 1):
+        await asyncio.sleep(began + seconds * turn / _READS_OF_ONE_KEY - time.monotonic())
+        schedule.actors["reader"].history = history  # or each would be new, and be watched for timers
+        if await _calls_of(schedule, "reader") not in explored:
+            raise Unrepeatable(_AGES)
+        if time.monotonic() > began + seconds + 1:
             break
 
 
 async def _cold_calls_of(schedule: Schedule, node: str) -> Hashable:
-    for key in await schedule.site.keys():
+    for key in await schedule.site.cache.keys():
         await schedule.remove(key, "evicts {}")
     return await _calls_of(schedule, node)
 
@@ -62,4 +84,5 @@ async def _calls_of(schedule: Schedule, node: str, op: int = READ) -> Hashable:
     role = Role(f"request {len(schedule.ledger.by_name)}", op, user=int(op == WRITE))
     await moves.run_alone(schedule, role, node)
     await moves.calm_down(schedule)
-    return tuple(each.shape for each in schedule.actors[node].made), schedule.ledger.by_name[role.name].value
+    returned = schedule.ledger.version(schedule.ledger.by_name[role.name].value)
+    return tuple(each.shape for each in schedule.actors[node].made), returned

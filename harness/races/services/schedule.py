@@ -53,7 +53,8 @@ class Schedule:
         self.database: Hashable = 0
         self.clock: Hashable = 0
         self._changes, self._lapses = counters
-        self._may_fail = self.is_judged = False
+        self.is_lenient = False  # no verdict rests on it any more, so keys may lapse and requests fail
+        self._may_fail = False  # after a fault, requests may
 
     def state(self) -> Hashable:
         """It is the same after two orders only if they differ in steps that commute."""
@@ -103,14 +104,16 @@ class Schedule:
         actor.voice = origin.voice
         actor.made.append(Made(calls.shape(call), touched, self.ledger.tick()))
         actor.past = hash((actor.past, calls.shape(call), failure, self.redis if call.commands else self.database))
+        before = await self.site.cache.keys() if calls.is_a_script(call) else {}
         if failure != REFUSE:
             await self._execute(actor, call)
+        gone = before.keys() - await self.site.cache.keys() if before else set()
         if failure:
             self.story.add(self.words.step(origin.voice, call, "fails" if failure == REFUSE else "its reply is lost"))
             self.changed_at |= dict.fromkeys(touched, self.ledger.tick())  # so that a retry is no idle loop
             await self._fail(actor, call, "a cache command fails")
         else:
-            self.story.add(self.words.step(origin.voice, call))
+            self.story.add(self.words.step(origin.voice, call, deleted=[key.name for key in gone]))
             is_alone = all(each.link is call.link for each in actor.calls) and actor.arrivals == [call]
             if is_alone and not self.is_timing_of_note(actor, calls.shape(call)):
                 await self.deliver(actor, call)
@@ -146,9 +149,14 @@ class Schedule:
 
     async def remove(self, key: Key, verb: str) -> None:
         self.story.note(REDIS, verb.format(self.words.key(key.name)))
-        await self.site.remove(key)
+        await self.site.cache.remove(key)
         await self._has_redis_changed()
         self.redis = self._changed(self.redis, self.words.key(key.name), [key.name])
+        await self._spread()
+
+    async def age(self, seconds: float) -> None:
+        await self.site.cache.age(seconds)
+        await self._has_redis_changed()
         await self._spread()
 
     async def check(self) -> None:
@@ -176,9 +184,9 @@ class Schedule:
 
     async def _has_redis_changed(self) -> bool:
         before, lapses = self._changes, self._lapses
-        self._changes, self._lapses = await self.site.counters()
+        self._changes, self._lapses = await self.site.cache.counters()
         await asyncio.sleep(0)  # for its messages
-        if self._lapses != lapses and not self.is_judged:
+        if self._lapses != lapses and not self.is_lenient:
             raise Disturbed(_LAPSED)
         return self._changes != before
 
@@ -231,8 +239,9 @@ class Schedule:
         if request.is_over:  # its node has died
             return
         is_a_conflict = isinstance(error, BadAnswer) and error.status == _CONFLICT
-        if error and not (self._may_fail or self.is_judged or is_a_conflict):
-            raise Disturbed(f"{RAISED} an error with no fault injected: {self.words.key(str(error).encode(), 160)}")
+        if error and not (self._may_fail or self.is_lenient or is_a_conflict):
+            said = self.words.key(str(error).encode(), 160) + self.site.nodes[actor.number].last_words()
+            raise Disturbed(f"{RAISED} an error with no fault injected: {said}")
         self.ledger.close(request, ERROR if error else OK, None if error else request.task.result())
         value = f" {self.words.value(request.value)}" if request.role.op == READ else ""
         self.story.note(request.role.name, "fails" if error else f"returns{value}")

@@ -65,10 +65,12 @@ class Search:
         warm, cold = await self._from(moves.WARM), await self._from(moves.COLD)  # the quicker one first
         if self._habits.remembers and self._scenario.has_a_lone_reader:
             warm = warm.plus(await self._from(moves.WARMED_ELSEWHERE))
+        for age in self._habits.ages:
+            warm = warm.plus(await self._from(moves.WARM, age))
         return cold, warm
 
-    async def _from(self, start: str) -> Tally:
-        self._start, self._at, self._age = start, None, None if start == moves.COLD else 0.0
+    async def _from(self, start: str, age: float = 0) -> Tally:
+        self._start, self._at, self._age = start, None, None if start == moves.COLD else age
         self._tallies: dict[Hashable, Tally] = {}
         self._views: dict[Hashable, Race | None] = {}
         self._outlines: dict[Path, Hashable] = {}
@@ -172,7 +174,10 @@ class Search:
         if not self._schedule or at is None or at != path[: len(at)]:
             self._count_replay()
             await self._wind_up()
-            at, self._schedule = (), await moves.begin(self._site, self._habits, self._scenario, self._start)
+            at, self._schedule = (
+                (),
+                await moves.begin(self._site, self._habits, self._scenario, self._start, self._age or 0),
+            )
             self._schedule.waits_for_clocks = self._waits_for_clocks
             await self._compare(self._schedule, ())
         schedule = self._schedule

@@ -1,7 +1,6 @@
-"""A service's nodes behind their proxies, its rows, and the explorer's own way to its servers."""
+"""A service's nodes behind their proxies, its rows, and the explorer's own way to its database."""
 
 import asyncio
-import re
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,8 +14,8 @@ from harness.catalog.services import Service
 from harness.proxy.ports import Ports
 from harness.races.habits import CannotExplore
 from harness.races.services import rest
+from harness.races.services.cache import Cache
 from harness.races.services.gate import Gate
-from harness.service import cache
 from harness.service.database import Database
 from harness.service.deployment import Prepared
 from harness.service.instance import Instance
@@ -28,17 +27,7 @@ MOST_ROWS, VALUES_FOR_A_ROW = 2000, 3  # its first, and one for each of two writ
 _FEW_ROWS = 100  # a restart each time that these are used up would take too long
 _SECONDS_TO_REST, _SECONDS_BETWEEN_CENSUSES, _SECONDS_BEFORE_ASKING = 20, 1, 0.002
 _TURNS = 4  # of the loop, from a new connection to its first bytes
-_COUNTERS = re.compile(rb"(?:rdb_changes_since_last_save|expired_keys):(\d+)")
 _BLOCKED = "SELECT count(DISTINCT pid) FROM pg_locks WHERE NOT granted"
-_KEYS = """
-local found = {}
-for database in string.gmatch(redis.call('INFO', 'keyspace'), 'db(%d+):') do
-    redis.call('SELECT', database)
-    for _, key in ipairs(redis.call('KEYS', '*')) do found[#found + 1] = {database, key, redis.call('PTTL', key)} end
-end
-return found
-"""
-_REMOVE = "redis.call('SELECT', ARGV[1]) return redis.call('DEL', ARGV[2])"
 
 
 class Row(NamedTuple):
@@ -56,6 +45,11 @@ class Node:
         self._pids: list[int] = []
         self._counted_at = 0.0
 
+    def last_words(self) -> str:
+        """The last line of its output, as the end of a sentence."""
+        _, *lines = str(self.instance.failure("")).splitlines()
+        return f"; its last line: {lines[-1].strip()[:160]}" if lines else ""
+
     def pids(self) -> list[int]:
         if time.monotonic() > self._counted_at + _SECONDS_BETWEEN_CENSUSES:
             self.instance.check_alive(Failure)
@@ -69,8 +63,7 @@ class Site:
         self.nodes: list[Node] = []
         self.requests: set[asyncio.Task[Any]] = set()  # that have no answer yet
         self._database, self._sql, self._table = database, database.connection, prepared.table
-        self._redis, self._logs = cache.client(database.addresses), Path(prepared.logs)
-        self._redis.response_callbacks.pop("INFO")
+        self.cache, self._logs = Cache(database.addresses), Path(prepared.logs)
         known = prepared.rows
         self._rows = [Row(item, key, _values(known.base, item)) for item, key in enumerate(known.keys[:MOST_ROWS])]
         self._meanings = Rows(known.keys, known.are_numbers, [str(row.values[0]) for row in self._rows], known.base)
@@ -94,7 +87,7 @@ class Site:
             log = self._logs / f"node-{number}.log"
             self.nodes.append(Node(ports, Instance(self.service, "start", self.workload, urls, log)))
         self.gate.attended = set(new)
-        await self.empty_redis()
+        await self.cache.empty()
         for number in new:
             self.nodes[number].caller = await self.nodes[number].instance.ready(self._meanings)
         await self.come_to_rest(range(count))
@@ -111,7 +104,7 @@ class Site:
 
     async def close(self) -> None:
         await asyncio.gather(*map(self._stop, self.nodes))
-        await self._redis.aclose()
+        await self.cache.close()
 
     async def fresh_row(self, nodes_remember: bool) -> Row:
         """With an empty Redis. No node has seen the row, unless nodes are known to remember nothing."""
@@ -123,7 +116,7 @@ class Site:
                 await self.have_nodes(count)
             else:
                 await self._renew_rows()
-        await self.empty_redis()
+        await self.cache.empty()
         await self.come_to_rest(self.gate.listeners & set(range(len(self.nodes))))
         self.gate.is_open = False
         return self._unused.pop()
@@ -145,21 +138,6 @@ class Site:
                     return
                 time.sleep(0.0001)  # the loop's timers count whole milliseconds
         raise CannotExplore(f"a node or a server was still busy {_SECONDS_TO_REST} s after a step")
-
-    async def counters(self) -> tuple[int, int]:
-        """Redis's changes and lapsed keys so far. It has sent all messages about those before it answers."""
-        changes, lapses = _COUNTERS.findall(await self._redis.execute_command("INFO"))
-        return int(changes), int(lapses)
-
-    async def keys(self) -> dict[cache.Key, int]:
-        """With the milliseconds that each has left, or -1."""
-        return {cache.Key(int(database), name): left for database, name, left in await self._redis.eval(_KEYS, 0)}
-
-    async def empty_redis(self) -> None:
-        await self._redis.flushall()
-
-    async def remove(self, key: cache.Key) -> None:
-        await self._redis.eval(_REMOVE, 0, *key)
 
     async def write(self, changes: Iterable[tuple[Row, int]]) -> bool:
         """False if a node holds a lock, which it would never give up while the explorer waits."""

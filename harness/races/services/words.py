@@ -1,7 +1,7 @@
 """A service's calls in words that are the same for every row: its key is {key}, and its values v1, v2 and v3."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from harness.model import values
@@ -25,9 +25,11 @@ class Words:
         self._hashes: dict[str, str] = {}
         self._numbers = {0: 1}  # by a value's place in the row: values are numbered as they appear
 
-    def step(self, actor: str, flight: Flight, reply: str | None = None) -> Step:
+    def step(self, actor: str, flight: Flight, reply: str | None = None, deleted: Iterable[bytes] = ()) -> Step:
         if flight.commands:
             text = ", ".join(self._command(each) for each in flight.commands if each[0] not in ("MULTI", "EXEC"))
+            if names := sorted(self.key(name) for name in sorted(deleted, key=len)[:3]):
+                text += f", which deletes {' '.join(names)}"
             return Step(actor, REDIS, text, reply or self._word(calls.reply(flight)))
         text = ", ".join(_statement(each.sql) for each in flight.statements) or "COMMIT"
         if getattr(flight, "wrote", None) and getattr(flight, "committed", None) and "COMMIT" not in text.upper():
