@@ -19,6 +19,9 @@ from harness.servers.embedded import free_port
 PEERS, SHOP = Path(__file__).parent / "peers", Path(__file__).parents[1] / "tests/shops/shop.yaml"
 USERS, KEYS, ROUNDS = 64, 1000, 5
 WARMUP_SECONDS, SECONDS = 1, 4
+# Late fills must be many, or the intervals would be wide enough to agree with anything.
+CROWDED = {"rate": 500, "users": 1500, "keys": 50, "skew": 0, "mix": "{read: 75, write: 25}", "duration": "40s"}
+CROWDED |= {"warmup": "2s", "delays.db": "{share: 50%, min: 10ms, max: 80ms}"}
 FILE = {
     "keys": {"from": 1, "to": KEYS},
     "read": {"path": "/items/{key}", "value": "data.price"},
@@ -42,7 +45,8 @@ def http():
 
 def agreement():
     folder, env = scratch(), os.environ | {"PYTHON": sys.executable}
-    timed("run", "-s", SHOP, "-s", "delete_after", "-c", "service", "--repeat", 3, "--out", folder, env=env)
+    both = "-s", SHOP, "-s", "delete_after"
+    timed("run", *both, "-c", "service", *sets(CROWDED), "--repeat", 3, "--out", folder, env=env)
     (table,) = repeats.tables(typed_summaries(folder))
     for group in table.groups:
         rate, bounds = words.percent(group.typical("stale.rate")), words.interval(group.interval("stale.rate"))
