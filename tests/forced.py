@@ -279,12 +279,12 @@ class Play:
         """What only the master's probes or a timed window could tell is zero."""
         for firing in self._faults.fired:
             firing.start_ns, firing.end_ns = firing.start_ns - self._start_ns, firing.end_ns - self._start_ns
-        recorder, used_cache = self._recorder, self._recorder.commands > 0 or self.fleet.proxy.is_started
+        recorder, used_cache = self._recorder, self._recorder.commands > 0 or self.fleet.proxy.is_used
         worker = dict.fromkeys(("busy", "wanted", "blocked", "loop_lag_p99_ms", "loop_lag_max_ms", "pending_timers"), 0)
         worker |= {"commands": recorder.commands, "queries": recorder.queries, "used_cache": used_cache}
         worker |= {"errors": list(recorder.errors.values()), "firings": self._faults.fired, "stalled_ns": 0}
         worker |= {"drained": True, "feed_heard_all": True, "own_connection": False}
-        worker |= {"used_proxy": self.fleet.proxy.is_started}
+        worker |= {"used_proxy": self.fleet.proxy.is_used}
         worker |= {"code_files": {}, "foreign_files": []}
         sizes = dict.fromkeys(("keys", "cache_bytes", "overhead_bytes", "entries_seen", "table_rows"), 0)
         observed = {"workers": [worker], "commits": commits, "operations": spool.operations, "calls": spool.calls}

@@ -111,7 +111,7 @@ def test_causes_are_those_at_the_seam_in_python(force, tmp_path, strategy, scrip
     assert usual.causes == own.causes == {cause: 1}
 
 
-def test_only_a_strategy_that_asks_starts_a_process(force):
+def test_only_a_strategy_that_asks_starts_a_process(force, tmp_path):
     def proxies():
         return [child for child in psutil.Process().children() if "harness.load.proxy_process" in child.cmdline()]
 
@@ -121,7 +121,9 @@ def test_only_a_strategy_that_asks_starts_a_process(force):
     counts = []
     force("delete_after", count)
     force(CASHEWS, count)
-    assert (counts, proxies()) == ([0, 1], [])
+    write_files(tmp_path, {"lazy.py": IN_A_HASH + "            self.redis_url  # only once it writes"})
+    force(str(tmp_path / "lazy.py"), count)
+    assert (counts, proxies()) == ([0, 1, 1], [])
 
 
 def test_a_crash_takes_the_nodes_connections_and_its_successor_is_traced(force, tmp_path):

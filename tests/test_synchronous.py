@@ -156,8 +156,7 @@ def test_a_thread_that_is_cut_off_loses_its_lock_and_makes_no_more_calls(force, 
         def write(self, change):
             try:
                 with change.transaction():
-                    SEEN.append("locked")
-                    GO.wait()
+                    SEEN.append("locked"), GO.wait()
             finally:
                 for call in (lambda: self.cache.set(change.key, 1), change.commit, lambda: self.spawn(print)):
                     try:
@@ -178,7 +177,9 @@ def test_a_thread_that_is_cut_off_loses_its_lock_and_makes_no_more_calls(force, 
         await until(lambda: module.SEEN == ["locked", "stopped", "stopped", "stopped"])
         assert not await play.redis.exists(play.layout.key(0))
 
-    assert list(force(mine(methods), script, CRASH).writes.outcome) == [outcome, "ok"]
+    judged = force(mine(methods), script, CRASH)
+    assert list(judged.writes.outcome) == [outcome, "ok"]
+    assert ["GO.wait()" in error.traceback for error in judged.summary.errors] == [True] * (outcome == "timeout")
 
 
 @pytest.mark.parametrize(("operation", "step"), [(reading(), SELECT_VALUE), (writing(), COMMIT)])

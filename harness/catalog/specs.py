@@ -163,7 +163,7 @@ def _kind(path: str, source: str, modules: Modules) -> type[Strategy]:
         raise BadInput(f"{path} must define one subclass of harness.Strategy, and defines {len(found)}")
     kind = found.pop()
     if inspect.isabstract(kind):
-        raise BadInput(f"{path}: {kind.__name__} needs `async def write(self, change)`")
+        raise BadInput(f"{path}: {kind.__name__} needs `async def write(self, change)` or a plain `def`")
     for name in HOOKS:
         hook = getattr(kind, name)
         if not callable(hook) or inspect.isgeneratorfunction(hook) or inspect.isasyncgenfunction(hook):

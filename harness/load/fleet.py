@@ -38,7 +38,7 @@ class Fleet:
         self._job, self._addresses, self._clock, self._recorder, self._faults = job, addresses, clock, recorder, faults
         self._spare_modules: list[Modules] = []
         self.proxy = LibraryProxy(job.workload, job.index, addresses.redis)
-        recorder.proxy_breaks_connections = lambda: self.proxy.is_started and faults.broke_calls_since(monotonic_ns())
+        recorder.proxy_breaks_connections = lambda: self.proxy.is_used and faults.broke_calls_since(monotonic_ns())
 
     @cached_property
     def outsider(self) -> LoadNode:
@@ -57,6 +57,7 @@ class Fleet:
 
     async def start(self) -> None:
         workload = self._job.workload
+        await self.proxy.start_if_named_in(self._job.spec)
         for number in range(self._job.index, workload.nodes, workload.workers):
             self.nodes.append(self.build(number))
             await asyncio.sleep(0)  # importing may take a while

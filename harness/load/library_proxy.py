@@ -1,12 +1,14 @@
-"""The proxy behind `Strategy.redis_url`. Its process starts only when a node first asks for that."""
+"""The proxy behind `Strategy.redis_url`. Its process starts only for a strategy that uses that."""
 
 import asyncio
+import re
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any
 
 from harness.base.side_loop import SideLoop
+from harness.catalog.specs import Spec
 from harness.load.calls import NodeDead
 from harness.load.proxies import EndOnTheWire, Proxies, WindowOnTheWire
 from harness.load.proxy_process import ProxyProcess
@@ -14,24 +16,32 @@ from harness.load.schedule import Window
 from harness.proxy.strategy_recogniser import StrategyRecogniser
 from harness.workload.schema import Workload
 
+_WAYS_OUT = re.compile(r"\.(redis_url|cache\.(connection_pool|client\(|monitor\())")
+
 
 class LibraryProxy:
     """A library may connect in `__init__` and block the worker's loop, so another loop talks to the process."""
 
     def __init__(self, workload: Workload, worker: int, redis_url: str) -> None:
         self.lock = threading.Lock()  # plain hooks ask from their threads
-        self.is_started = False
+        self.is_started = self.is_used = False
         self._workload, self._worker, self._redis_url = workload, worker, redis_url
         self._window: Window | None = None
         self._watching: Future[WindowOnTheWire] | None = None
 
+    async def start_if_named_in(self, spec: Spec | None) -> None:
+        """A strategy may ask only in its first read, and the start would then hold up the load."""
+        while spec and not _WAYS_OUT.search(spec.source):
+            spec = spec.base
+        if spec:
+            with self.lock:
+                self._start()
+            await asyncio.wrap_future(self.call(Proxies.drain, 0))  # it answers once it is ready
+
     def open(self) -> tuple[int, str]:
         """A port's number and URL. The caller has the lock."""
-        if not self.is_started:
-            self._side = SideLoop()
-            self._process = self._side.start(self._start_process()).result()
-            self.is_started = True
-            self._watch()
+        self._start()
+        self.is_used = True
         return self.call(Proxies.open_for_redis, self._redis_url).result()
 
     def call(self, method: Callable[..., Coroutine[Any, Any, Any]], *arguments: Any) -> Future[Any]:
@@ -60,6 +70,13 @@ class LibraryProxy:
         if self.is_started:
             await asyncio.wrap_future(self._side.start(self._process.close()))
             self._side.close()
+
+    def _start(self) -> None:
+        if not self.is_started:
+            self._side = SideLoop()
+            self._process = self._side.start(self._start_process()).result()
+            self.is_started = True
+            self._watch()
 
     async def _start_process(self) -> ProxyProcess:
         return ProxyProcess(self._workload, self._worker, StrategyRecogniser)

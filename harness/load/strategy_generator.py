@@ -81,7 +81,7 @@ class StrategyGenerator(Generator):
             errors=list(recorder.errors.values()),
             firings=[*self._faults.fired, *wire.firings],
             own_connection=False,
-            used_proxy=self._fleet.proxy.is_started,
+            used_proxy=self._fleet.proxy.is_used,
             stalled_ns=recorder.stalled_ns + wire.stalled_ns,
             used_cache=recorder.commands > 0 or wire.used_cache,
             code_files=self._fleet.sources.digests,

@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import inspect
+import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent import futures
 from contextvars import copy_context
 from queue import SimpleQueue
+from types import TracebackType
 from typing import Any
 
 from harness.catalog.modules import Modules, running
@@ -69,7 +71,7 @@ class _Errand:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.open_blocks: list[Any] = []
-        self._loop, self._stopped = loop, False
+        self._loop, self._stopped, self._thread = loop, False, 0
         self._requests: asyncio.Queue[Begin | Outcome] = asyncio.Queue()
         self._answers: SimpleQueue[Outcome] = SimpleQueue()
 
@@ -84,6 +86,7 @@ class _Errand:
                     self._answers.put((None, error))
         except BaseException as end:
             self._stopped = True
+            end.with_traceback(self._where_it_stands() or end.__traceback__)  # before the thread moves on
             self._answers.put((None, asyncio.CancelledError()))
             while self.open_blocks and not isinstance(end, GeneratorExit):
                 # The thread may be stuck, and must not keep a row's lock.
@@ -97,14 +100,22 @@ class _Errand:
         self._loop.call_soon_threadsafe(self._requests.put_nowait, begin)
         return _unpacked(self._answers.get())
 
+    def _where_it_stands(self) -> TracebackType | None:
+        """So that a timeout shows the function's own line."""
+        frame, trace = sys._current_frames().get(self._thread), None
+        while frame and frame.f_code is not self._work.__code__:
+            trace = TracebackType(trace, frame, frame.f_lasti, frame.f_lineno)
+            frame = frame.f_back
+        return trace
+
     def _work(self, function: Callable[[], Any]) -> None:
-        _this_thread.errand = self
+        _this_thread.errand, self._thread = self, threading.get_ident()
         outcome: Outcome
         try:
             outcome = None if self._stopped else function(), None
         except BaseException as error:
             outcome = None, error
-        _this_thread.errand = None
+        _this_thread.errand, self._thread = None, 0
         with contextlib.suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._requests.put_nowait, outcome)
 
