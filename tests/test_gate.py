@@ -56,7 +56,7 @@ def leaves(content, path=""):
 def test_format_1_opens_whole(folder):
     stored = json.loads((folder / "summary.json").read_text())
     assert leaves(stored | {"format": 2}).items() <= leaves(read_summary(folder).model_dump(mode="json")).items()
-    again = verify(folder)
+    again, stored["serial"]["early_refill_sticks"] = verify(folder), None  # a figure that came later
     redefined = ("stale.rate_ci", "stale.causes", "stale.age_cut", "stale.age_bound", "latency_ms", "ops.queued")
     for path in (path for path in FIGURES if not path.startswith(redefined)):
         assert again.figure(path) == at(stored, path), path
@@ -145,6 +145,15 @@ def test_regressions(new, old, regressed):
     assert failed(new, old) == regressed
 
 
+def test_a_rise_that_short_runs_cannot_prove_is_not_said_to_hold():
+    def outcome(new, old):
+        return next(check.outcome for check in gate.judge(new, old).checks if check.name == "stale rate")
+
+    none = [varied({"stale.reads": 0, "stale.rate": 0, "stale.episode_squares": 0, "stale.largest_episode": 0})]
+    assert outcome(stale(8, 4), none) is gate.Outcome.NOT_JUDGED
+    assert outcome(stale(8, 4), stale(6, 3)) is gate.Outcome.HELD
+
+
 def test_nothing_to_compare_never_passes():
     invalid = varied({"valid": False, "problems": ["lagged"]})
     assert gate.judge([BASE], [varied({"strategy": "other"})]).code == Exit.BROKEN
@@ -185,9 +194,9 @@ def test_what_was_not_judged_is_not_listed_as_holding():
     blind = varied({"promises": promised("unproven"), "memory.cache_bytes": None})
     verdict = gate.judge([blind], [blind])
     unjudged = [check.name for check in verdict.checks if check.outcome is gate.Outcome.NOT_JUDGED]
-    assert unjudged == [KEPT.removeprefix("kept "), "Redis memory"]
+    assert unjudged == [KEPT.removeprefix("kept "), "reads before a commit that stick", "Redis memory"]
     assert "Redis memory" not in exports.markdown(verdict).partition("Checks that hold")[2]
-    assert len(ElementTree.fromstring(exports.junit(verdict)).findall("*/*/skipped")) == 2
+    assert len(ElementTree.fromstring(exports.junit(verdict)).findall("*/*/skipped")) == 3
 
 
 def test_the_markdown_lists_each_threshold_with_its_value():

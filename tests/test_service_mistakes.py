@@ -16,6 +16,7 @@ from harness.service.rows import BASE, Rows
 from harness.workload.schema import Workload
 
 READ = {"path": "/items/{key}", "value": "data.price"}
+RECREATE = "SELECT pg_advisory_xact_lock(1); DROP TABLE items; CREATE TABLE items AS SELECT 1 AS id, 100 AS price"
 TRUTH = {"table": "items", "key": "id", "column": "price"}
 
 
@@ -59,7 +60,7 @@ def sql(*statements):
         ({"read": READ | {"value": "length(data)"}}, "returned 1, and truth.column has 100"),
         ({"write": {"path": "/items/{key}", "json": {"cost": "{value}"}}}, "PUT /items/1 answered 500: KeyError"),
         ({"env": {"MISTAKE": "no_update"}}, "should have set items.price .* did not change it"),
-        ({"start": f"{sql()['setup']}; {SHOP} setup; {SHOP}", "env": {"SQL": "DROP TABLE items"}}, "start recreates"),
+        ({"start": f"{sql()['setup']}; {SHOP}", "env": {"SQL": RECREATE}}, "start recreates"),
         ({"env": {"CACHING": "in_memory"}}, "ignores REDIS_URL"),
         ({"truth": TRUTH | {"table": "item"}}, "no table item; did you mean items"),
         ({"truth": TRUTH | {"column": 'price"; DROP TABLE items; --'}}, "items has no column"),

@@ -56,8 +56,19 @@ class TestUnderStalls:
         assert shop["hit_ratio"] == pytest.approx(strategy["hit_ratio"], abs=0.06)
         for figure, value in strategy["load"].items():
             assert shop["load"][figure] == pytest.approx(value, rel=0.1)
-        for figure in ("miss", "hit", "write", "late_fill_sticks"):
+        for figure in ("miss", "hit", "write", "late_fill_sticks", "early_refill_sticks"):
             assert shop["serial"][figure] == strategy["serial"][figure]
+
+    def test_forced_races(self, result):
+        serial = [
+            result[f"{name}_shop"]["serial"] for name in ("lease", "delete_after", "delete_in_transaction", "ttl_only")
+        ]
+        assert [(each["late_fill_sticks"], each["early_refill_sticks"]) for each in serial] == [
+            (0, 0),
+            (1, 0),
+            (1, 1),
+            (1, 1),
+        ]
 
     def test_each_miss_has_its_load(self, result):
         history, calls = result.history("ttl_only_shop"), result.calls("ttl_only_shop")
@@ -142,7 +153,7 @@ def test_even_a_daemon_is_gone_however_the_command_ends(tmp_path, ending):
     file = service(tmp_path, setup=f"{daemon}; {SHOP} setup", start=f"{daemon}; echo $$ >> pids; exec {SHOP}")
     command = start_long_run(tmp_path / "out", [str(file)], {"nodes": 1})
     pids = list(map(int, (tmp_path / "pids").read_text().split()))
-    assert (len(pids), sum(map(is_alive, pids))) == (5, 2)  # of setup, of the trial, and of the node
+    assert (len(pids), sum(map(is_alive, pids))) == (7, 2)  # of setup, of the trial, and of the node
     os.kill(command.pid, ending)
     command.communicate()
     if ending == signal.SIGKILL:

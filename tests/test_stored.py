@@ -32,6 +32,7 @@ def edit(path, change):
 @pytest.mark.parametrize("run", sorted(FORMAT_2.iterdir()), ids=lambda run: run.name)
 def test_format_2_opens_whole(run):
     stored = json.loads((run / "summary.json").read_text())
+    stored["serial"]["early_refill_sticks"] = None  # a figure that came later
     assert read_summary(run).model_dump(mode="json") == verify(run).model_dump(mode="json") == stored
 
 

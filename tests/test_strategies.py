@@ -66,12 +66,13 @@ class TestRaces:
         assert (judged.versions_read, judged.causes) == ([2], {"writers_reordered": 1})
 
     @pytest.mark.parametrize(
-        ("strategy", "sticks"), [("delete_after", 1), ("update_on_write", 1), ("double_delete", 0)]
+        ("strategy", "sticks"),
+        [("delete_after", (1, 0)), ("update_on_write", (1, 0)), ("double_delete", (0, 0)), ("delete_before", (1, 1))],
     )
-    def test_the_serial_probe_finds_where_a_late_fill_sticks(self, force, strategy, sticks):
+    def test_the_serial_probe_finds_where_a_late_fill_or_an_early_refill_sticks(self, force, strategy, sticks):
         async def script(play):
             figures = await serial.replay(play.spec, play.workload, play.layout.name, play.addresses)
-            assert figures.late_fill_sticks == sticks
+            assert (figures.late_fill_sticks, figures.early_refill_sticks) == sticks
 
         force(strategy, script)
 

@@ -25,6 +25,12 @@ def worse(group: Repeats, other: Repeats, metric: Metric, step_scale: float = 1)
     return p_value(highs, lows, floor=metric.least_step * step_scale / 10 or 1e-9) < ALPHA
 
 
+def may_be_staler(group: Repeats, other: Repeats) -> bool:
+    """Its whole interval lies well above the other's rate, though the other's own interval may reach it."""
+    interval, rate = group.interval(STALENESS.path), other.typical(STALENESS.path)
+    return bool(interval and rate is not None and interval[0] > rate * STALENESS.least_ratio)
+
+
 def beats(group: Repeats, other: Repeats) -> bool:
     """Shown to be better in something, and no worse by more than the least effect in anything."""
 

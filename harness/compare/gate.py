@@ -20,6 +20,7 @@ _EXACT = {
     },
     "serial.entry_bytes": ("bytes per entry", 1.1),
     "serial.late_fill_sticks": ("late fills that stick", 1.0),
+    "serial.early_refill_sticks": ("reads before a commit that stick", 1.0),
 }
 
 
@@ -157,7 +158,10 @@ def _exact_figures(new: Repeats, old: Repeats) -> Iterator[Finding]:
 def _noisy_figures(new: Repeats, old: Repeats) -> Iterator[Finding]:
     for metric in metrics.METRICS:
         before, after = old.typical(metric.path), new.typical(metric.path)
-        yield _change(metric.label, before, after, differences.worse(new, old, metric), metric.show)
+        name, outcome, detail = _change(metric.label, before, after, differences.worse(new, old, metric), metric.show)
+        if metric is metrics.STALENESS and outcome is Outcome.HELD and differences.may_be_staler(new, old):
+            outcome, detail = Outcome.NOT_JUDGED, f"{detail}, and the runs are too short to tell"
+        yield name, outcome, detail
     # Losing a second delete may hardly move the rate, but the oldest value then lives for a TTL.
     age = Metric("oldest stale read", "stale.age_ms.max", words.milliseconds, 2, 250, 4)
     before, after = old.typical(age.path) or 0, new.typical(age.path) or 0

@@ -16,7 +16,7 @@ from harness.results.figures import Calls
 from harness.seam.feeds import event_for
 from harness.seam.messages import Listener
 from harness.seam.node import Connections, Job, Node
-from harness.seam.operations import SELECT_VALUE, Operation, Read, Write
+from harness.seam.operations import COMMIT, SELECT_VALUE, UPDATE_AND_COMMIT, Operation, Read, Write
 from harness.seam.wire import Command, Line
 from harness.servers import keyspace, postgres
 from harness.servers.addresses import Addresses
@@ -41,6 +41,7 @@ class _CountingNode(Node):
         self.answers.set()
         self._performed: list[Operation] = []
         self._deaf: set[Listener] = set()
+        self.before_the_commit: Callable[[], Awaitable[None]] | None = None
         super().__init__(*args)
 
     def call_cache(self, commands: Sequence[Command], line: Line | None = None) -> Awaitable[list[Any]]:
@@ -53,6 +54,8 @@ class _CountingNode(Node):
 
     async def call_db(self, step: str, run: Job, *args: Any) -> Any:
         self.queries += 1
+        if step in (COMMIT, UPDATE_AND_COMMIT) and self.before_the_commit:
+            await self.before_the_commit()
         result = await run(*args)
         if step == SELECT_VALUE and not self.loaded_once.is_set():
             self.loaded_once.set()
@@ -137,7 +140,7 @@ class _Replay:
 
     def __init__(self, spec: Spec, workload: Workload, name: str, addresses: Addresses, redis: Any) -> None:
         self._spec, self._addresses, self._redis = spec, replace(addresses, replica=""), redis
-        self._workload = workload.model_copy(update={"keys": 4, "categories": 1, "ttl": timedelta(minutes=1)})
+        self._workload = workload.model_copy(update={"keys": 5, "categories": 1, "ttl": timedelta(minutes=1)})
         self._layout = Layout(f"{name}_serial", self._workload)
         self.figures = SerialFacts(
             miss=_UNSEEN,
@@ -159,6 +162,7 @@ class _Replay:
             self.figures = await self._costs(node, product=1)
             self.figures.entry_expires = await self._entry_expires(node, product=1)
             self.figures.late_fill_sticks = await _late_fill_sticks(node, product=2)
+            self.figures.early_refill_sticks = await _early_refill_sticks(node, product=4)
 
     @contextlib.asynccontextmanager
     async def _node(self, is_first: bool = False) -> AsyncIterator[_CountingNode]:
@@ -243,6 +247,26 @@ async def _late_fill_sticks(node: _CountingNode, product: int) -> int | None:
         node.answers.set()
         await asyncio.gather(reader, writer)
 
+    return await _sticks(node, product, race)
+
+
+async def _early_refill_sticks(node: _CountingNode, product: int) -> int | None:
+    """A whole read comes just before a write's commit. That shows an invalidation which is too early, or missing."""
+    readers = []
+
+    async def read_meanwhile() -> None:
+        readers.append(asyncio.create_task(node.read(product)))
+        await asyncio.wait(readers, timeout=1)  # it may be waiting for the writer's lock
+
+    async def race() -> None:
+        node.before_the_commit = read_meanwhile
+        await node.write(product)
+        await asyncio.gather(*readers)
+
+    return await _sticks(node, product, race)
+
+
+async def _sticks(node: _CountingNode, product: int, race: Callable[[], Awaitable[None]]) -> int | None:
     if not await node.complete(race):
         return None
     await node.run_jobs()

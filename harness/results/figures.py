@@ -109,6 +109,7 @@ class Serial(Record):
     write: Calls
     entry_bytes: int | None
     late_fill_sticks: int | None
+    early_refill_sticks: int | None = None
 
 
 class GeneratorHealth(Record):

@@ -1,5 +1,6 @@
 """Bringing a service to where its nodes can start: a private database, its `setup`, the ledger and the trial."""
 
+import contextlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from harness.service import cache
 from harness.service.database import Database, Table
 from harness.service.instance import Instance
 from harness.service.rows import Rows
-from harness.service.trial import Findings, Trial, Watcher
+from harness.service.trial import Findings, Trial
+from harness.service.watched import WatchedNode, Watcher
 from harness.workload.schema import Workload
 
 
@@ -30,7 +32,7 @@ class Deployment:
         """`addresses` are those of private servers. `logs` is a new folder inside the supervisor's."""
         self.database, self.stage = Database(addresses, name), "creating the database"
         self._service, self._workload, self._logs = service, workload, logs
-        self._running: Instance | None = None
+        self._started: list[Instance] = []
 
     async def prepare(self, writes: int) -> Prepared:
         """Afterwards the ledger is empty, Redis is as `setup` left it, and there is room for so many writes."""
@@ -55,21 +57,23 @@ class Deployment:
 
     async def remove(self) -> None:
         """On any event loop."""
-        if self._running:
-            await self._running.stop()
+        for instance in self._started:
+            await instance.stop()
         await self.database.drop()
         await cache.reset(self.database.addresses)
 
     def _start(self, command: str, urls: Urls, name: str) -> Instance:
-        self._running = Instance(self._service, command, self._workload, urls, self._logs / f"{name}.log")
-        return self._running
+        self._started.append(Instance(self._service, command, self._workload, urls, self._logs / f"{name}.log"))
+        return self._started[-1]
 
     async def _try(self, rows: Rows) -> Findings:
-        table = self.database.table
-        ports = Ports(0, watcher := Watcher(Loads(table.name, table.column_name)))
-        node = self._start("start", await ports.open(self.database.addresses), "trial")
-        try:
-            return await Trial(self._service, self._workload, self.database, rows, watcher, node).run()
-        finally:
-            await node.stop()
-            ports.close()
+        table, nodes = self.database.table, list[WatchedNode]()
+        async with contextlib.AsyncExitStack() as cleanup:
+            for name in ("trial", "trial-reader"):
+                ports = Ports(len(nodes), watcher := Watcher(Loads(table.name, table.column_name)))
+                cleanup.callback(ports.close)
+                nodes.append(
+                    WatchedNode(self._start("start", await ports.open(self.database.addresses), name), watcher)
+                )
+                cleanup.push_async_callback(nodes[-1].instance.stop)
+            return await Trial(self._service, self._workload, self.database, rows, *nodes).run()

@@ -1,4 +1,4 @@
-"""Before any load, one node makes a few operations in turn. That shows mistakes, and gives the exact figures."""
+"""Before any load, a node makes a few operations in turn. That shows mistakes, and gives the exact figures."""
 
 import asyncio
 import contextlib
@@ -10,19 +10,19 @@ from typing import Any
 from harness.base.errors import BadInput
 from harness.catalog.services import Service
 from harness.proxy.link import Flight
-from harness.proxy.loads import Loads
 from harness.results.facts import SerialFacts
 from harness.results.figures import Calls
 from harness.seam.commands import CHANGE_NOTHING, keys_of
 from harness.servers.addresses import Addresses
 from harness.service import cache
 from harness.service.database import Database
-from harness.service.instance import Instance
-from harness.service.requests import BadAnswer, Caller, advice_on_a_write
+from harness.service.forced import ForcedRaces
+from harness.service.requests import Caller
 from harness.service.rows import RESERVED, Rows, plain
+from harness.service.watched import SECONDS_TO_SETTLE, WatchedNode
 from harness.workload.schema import MILLISECOND, Workload
 
-_SECONDS_FOR_A_REQUEST, _SECONDS_TO_COMMIT, _SECONDS_FOR_TIMERS, _SECONDS_TO_SETTLE = 20, 3, 1.2, 0.04
+_SECONDS_TO_COMMIT, _SECONDS_FOR_TIMERS = 3, 1.2
 _UNSEEN = Calls(commands=None, queries=None)
 
 
@@ -34,44 +34,28 @@ class Findings:
     delay_seconds: float  # the longest that a write's commands came after its answer
 
 
-class Watcher:
-    """A tap that lets everything pass, apart from the answer to one load."""
-
-    def __init__(self, loads: Loads) -> None:
-        self.loads = loads
-        self.flights: list[Flight] = []
-        self.has_reached_postgres = False
-        self.held: asyncio.Future[Flight] | None = None
-
-    def asked(self, flight: Flight) -> None:
-        self.flights += [] if flight.is_free else [flight]
-        self.has_reached_postgres |= not flight.commands
-        flight.send()
-
-    def answered(self, flight: Flight) -> None:
-        if self.held and not self.held.done() and self.loads.are_in(flight):
-            self.held.set_result(flight)
-        else:
-            flight.hand_over()
-
-    def lost(self, flight: Flight) -> None:
-        pass
-
-
 class Trial:
     def __init__(
-        self, service: Service, workload: Workload, database: Database, rows: Rows, watcher: Watcher, node: Instance
+        self,
+        service: Service,
+        workload: Workload,
+        database: Database,
+        rows: Rows,
+        node: WatchedNode,
+        other: WatchedNode,
     ) -> None:
+        """The `other` node only reads, in the forced races."""
         self._service, self._ttl, self._database, self._rows = service, workload.ttl, database, rows
-        self._watcher, self._node = watcher, node
+        self._node, self._other, self._watcher = node, other, node.watcher
         self._addresses: Addresses = database.addresses
         self._values = iter(range(rows.base - RESERVED + 2, rows.base, 2))
         self._explained: set[Flight] = set()
 
     async def run(self) -> Findings:
         """A step that needs a key of its own is left out if there are too few."""
-        self._caller: Caller = await self._ready()
+        self._caller = await self._ready()
         loads_are_seen = any(map(self._watcher.loads.are_in, self._watcher.flights))
+        await self._other.ready(self._rows)
         await self._let_it_finish_starting()
         if not await self._database.is_untouched():
             raise BadInput(
@@ -92,14 +76,15 @@ class Trial:
                 "command. Pass the URL on under env, or set `redis: false` if it caches only in its own memory"
             )
         write, delay_seconds = await self._write_and_wait()
-        sticks = await self._late_fill_sticks(2, delay_seconds) if len(self._rows.keys) > 2 else None
         is_alone = self._explained.issuperset(self._watcher.flights)  # or a background loop would be counted too
         miss_calls, hit_calls, write_calls = (_counted(each) if is_alone else _UNSEEN for each in (miss, hit, write))
+        races = ForcedRaces(self._node, self._other, self._values, delay_seconds, self._ttl.total_seconds())
+        late_fill = await races.late_fill_sticks(2) if len(self._rows.keys) > 2 else None
+        early_refill = await races.early_refill_sticks(3) if len(self._rows.keys) > 3 else None
         serial = SerialFacts(
-            miss=miss_calls, hit=hit_calls, write=write_calls, entry_bytes=entry_bytes, late_fill_sticks=sticks,
-            shares_memory=None, entry_expires=expires,
+            miss=miss_calls, hit=hit_calls, write=write_calls, entry_bytes=entry_bytes, late_fill_sticks=late_fill,
+            early_refill_sticks=early_refill, shares_memory=None, entry_expires=expires,
         )  # fmt: skip
-        self._caller.client.close()
         return Findings(serial, loads_are_seen, uses_redis, delay_seconds)
 
     async def _ready(self) -> Caller:
@@ -107,7 +92,7 @@ class Trial:
         try:
             caller = await self._node.ready(self._rows)
         except BadInput as error:
-            if self._watcher.has_reached_postgres or not self._node.has_opened_its_port:
+            if self._watcher.has_reached_postgres or not self._node.instance.has_opened_its_port:
                 raise
             raise BadInput(f"{error}\n  It has not connected to DATABASE_URL.") from None
         if not self._watcher.has_reached_postgres:  # setup may have filled the cache
@@ -124,24 +109,16 @@ class Trial:
         """A pool may go on connecting for a while."""
         for _ in range(10):
             self._explained.update(self._watcher.flights)
-            await asyncio.sleep(2 * _SECONDS_TO_SETTLE)
+            await asyncio.sleep(2 * SECONDS_TO_SETTLE)
             if self._explained.issuperset(self._watcher.flights):
                 return
 
     async def _calls_of(self, request: Awaitable[Any]) -> list[Flight]:
         first = len(self._watcher.flights)
-        await self._answer_to(request)
-        await asyncio.sleep(_SECONDS_TO_SETTLE)  # for what it does not await
+        await self._node.answer_to(request)
+        await asyncio.sleep(SECONDS_TO_SETTLE)  # for what it does not await
         self._explained.update(flights := self._watcher.flights[first:])
         return flights
-
-    async def _answer_to(self, request: Awaitable[Any]) -> Any:
-        try:
-            return await asyncio.wait_for(request, _SECONDS_FOR_A_REQUEST)
-        except TimeoutError:
-            raise self._node.failure(f"runs, but a request got no answer in {_SECONDS_FOR_A_REQUEST} s") from None
-        except (OSError, BadAnswer) as error:
-            raise self._node.failure(f"runs, but a request failed. {error}{advice_on_a_write(error)}") from None
 
     async def _expires(self, entries: dict[cache.Key, int]) -> bool | None:
         """Whether Redis drops the largest new key within the TTL, and a hit does not put that off."""
@@ -158,7 +135,7 @@ class Trial:
     async def _write_and_wait(self) -> tuple[list[Flight], float]:
         """Its calls, with the later ones for the same keys; and how much later those came."""
         calls = await self._calls_of(self._caller.write(0, value := next(self._values), {}))
-        answered_ns = monotonic_ns() - round(_SECONDS_TO_SETTLE * 1e9)
+        answered_ns = monotonic_ns() - round(SECONDS_TO_SETTLE * 1e9)
         await asyncio.gather(self._check_committed(0, value), asyncio.sleep(_SECONDS_FOR_TIMERS))
         known = {key for flight in self._explained for key in _changed_or_read(flight)}
         later = [flight for flight in self._watcher.flights if flight not in self._explained]
@@ -181,29 +158,6 @@ class Trial:
                 f"{self._service.name}: a write should have set {table.name}.{table.column_name} to {value} for key "
                 f"{key}. It was answered with success, and {did}. Check write and truth, and that it commits"
             )
-
-    async def _late_fill_sticks(self, item: int, delay_seconds: float) -> int | None:
-        """Force the classic race: a load's answer comes only after a whole write, and before its delayed work."""
-        first, self._watcher.held = len(self._watcher.flights), asyncio.get_running_loop().create_future()
-        reader = asyncio.ensure_future(self._answer_to(self._caller.read(item, {})))
-        await asyncio.wait([reader, self._watcher.held], return_when=asyncio.FIRST_COMPLETED)
-        held, self._watcher.held = self._watcher.held, None
-        if not held.done():
-            await reader
-            await asyncio.sleep(_SECONDS_TO_SETTLE)
-            self._explained.update(self._watcher.flights[first:])
-            return None
-        writer = asyncio.ensure_future(self._answer_to(self._caller.write(item, value := next(self._values), {})))
-        has_overtaken = bool((await asyncio.wait([writer], timeout=0.5))[0])
-        await asyncio.sleep(0.005)  # for a delete that it did not await
-        held.result().hand_over()
-        await asyncio.gather(reader, writer)
-        await asyncio.sleep(_SECONDS_TO_SETTLE + 1.2 * delay_seconds)
-        is_stale = plain(await self._answer_to(self._caller.read(item, {}))) != str(value)
-        self._explained.update(self._watcher.flights[first:])
-        # A node that serves one request at a time has no such race by itself, but may have with another node.
-        is_conclusive = has_overtaken and (is_stale or 2 * delay_seconds + 0.2 < self._ttl.total_seconds())
-        return int(is_stale) if is_conclusive else None
 
 
 def _changes(flight: Flight) -> bool:

@@ -102,7 +102,7 @@ async def keep_as_it_is(connection):
 
 async def serve():
     def pool(name):
-        return asyncpg.create_pool(os.environ[name], min_size=8, max_size=8, reset=keep_as_it_is)
+        return asyncpg.create_pool(os.environ[name], min_size=16, max_size=16, reset=keep_as_it_is)
 
     database = await pool("DATABASE_URL")
     replica = database if os.environ["REPLICA_URL"] == os.environ["DATABASE_URL"] else await pool("REPLICA_URL")
