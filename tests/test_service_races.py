@@ -235,3 +235,9 @@ def test_an_old_entry_is_tried_where_reads_treat_it_in_another_way(explore, way)
 
 def test_an_age_in_an_unknown_format_shows_in_real_time(explore):
     assert explore("Revalidates", DELAY="0.15", HEX="1").verdict != "safe"
+
+
+@at_length
+def test_what_a_background_loop_may_heal_is_not_called_stuck(explore):
+    finding = explore("PollsToDelete")
+    assert finding.verdict == "stale for a while" and any("no request" in limit for limit in finding.limits)

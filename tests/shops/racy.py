@@ -236,6 +236,22 @@ class Polls(Versioned):
             await self.database.execute("SELECT count(*) FROM items")
 
 
+class PollsToDelete(DeleteAfter):
+    """A write only notes its key, and a loop deletes what has been noted."""
+
+    async def start(self):
+        self.spawn(self.poll())
+
+    async def poll(self):
+        while True:
+            await asyncio.sleep(DELAY)
+            for key in await self.cache.spop("outdated", 100):
+                await self.cache.delete(f"item:{int(key)}")
+
+    async def invalidate(self, key):
+        await self.cache.sadd("outdated", key)
+
+
 class Beats(Polls):
     async def poll(self):
         while True:

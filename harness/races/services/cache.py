@@ -10,11 +10,11 @@ from harness.service import cache
 from harness.service.cache import Key
 
 _COUNTERS = re.compile(rb"(?:rdb_changes_since_last_save|expired_keys):(\d+)")
-_KEYS = """
+_EACH_KEY = """
 local found = {}
-for database in string.gmatch(redis.call('INFO', 'keyspace'), 'db(%d+):') do
+for database in string.gmatch(redis.call('INFO', 'keyspace'), 'db([0-9]+):') do
     redis.call('SELECT', database)
-    for _, key in ipairs(redis.call('KEYS', '*')) do found[#found + 1] = {database, key, redis.call('PTTL', key)} end
+    for _, key in ipairs(redis.call('KEYS', '*')) do found[#found + 1] = %s end
 end
 return found
 """
@@ -36,10 +36,12 @@ class Cache:
 
     async def keys(self) -> dict[Key, int]:
         """With the milliseconds that each has left, or -1."""
-        return {Key(int(database), name): left for database, name, left in await self._redis.eval(_KEYS, 0)}
+        found = await self._redis.eval(_EACH_KEY % "{database, key, redis.call('PTTL', key)}", 0)
+        return {Key(int(database), name): left for database, name, left in found}
 
     async def empty(self) -> None:
-        await self._redis.flushall()
+        """Key by key, since FLUSHALL would send tracking clients a message that they may never meet otherwise."""
+        await self._redis.eval(_EACH_KEY % "redis.call('DEL', key)", 0)
 
     async def remove(self, key: Key) -> None:
         await self._send(key, "DEL")

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from harness.model.kinds import READ, WRITE
-from harness.races.findings import OUT_OF_TIME, STUCK, Finding
+from harness.races.findings import FOR_A_WHILE, OUT_OF_TIME, STUCK, Finding
 from harness.races.habits import CannotExplore, NewHabit
 from harness.races.scenarios import Scenario
 from harness.races.services import calls, rehearsal
@@ -40,8 +40,9 @@ class Exploration:
         except CannotExplore as reason:
             limits = [str(reason)]
         findings = [self._findings.get(each.name, Finding(name, each.name)) for each in scenarios]
-        for finding in findings:
+        for finding in findings if limits else ():
             finding.limits = sorted({*finding.limits, *limits})
+            _doubt_that_it_sticks(finding)
         return findings
 
     async def _until_nothing_is_new(self, scenarios: Sequence[Scenario]) -> None:
@@ -70,11 +71,12 @@ class Exploration:
                 self._findings[scenario.name] = Finding(site.service.name, scenario.name, limits=[OUT_OF_TIME])
                 continue
             await site.have_nodes(len(nodes_of(scenario)))
-            # More than an even share, since most scenarios need far less.
-            await self._explore(scenario, (self._deadline - time.monotonic()) * 2 / (len(scenarios) - place + 1))
+            # More than an even share, since most need far less. With long timers, only the first may get to its end.
+            share = max(2 / (len(scenarios) - place + 1), 0 if place else 0.6)
+            await self._explore(scenario, (self._deadline - time.monotonic()) * share)
         self._show(f"{site.service.name}: watching for late calls")
         watched_until = habits.last_news + site.timeout
-        if not all(finding.limits for finding in self._findings.values()):
+        if any(finding.races or not finding.limits for finding in self._findings.values()):
             if hopeful := [each for each in self._findings.values() if each.verdict != STUCK and not each.limits]:
                 await self._check_that_it_repeats_itself(hopeful)
             while time.monotonic() < watched_until and not site.gate.unexpected:
@@ -132,3 +134,10 @@ class Exploration:
                 return True
             taken.update(touched)
         return False
+
+
+def _doubt_that_it_sticks(finding: Finding) -> None:
+    """Its stale reads have happened, but a call that was not waited for may heal them."""
+    finding.cold, finding.warm = finding.cold._replace(stuck=0), finding.warm._replace(stuck=0)
+    for race in finding.races:
+        race.verdict = FOR_A_WHILE

@@ -9,9 +9,11 @@ from pathlib import Path
 import uvloop
 
 from harness.base import interrupts
+from harness.base.errors import BadInput
 from harness.catalog.services import Service
 from harness.catalog.specs import Spec
 from harness.races.findings import NOT_FOR_SERVICES, Finding
+from harness.races.habits import RAISED
 from harness.races.scenarios import Scenario
 from harness.races.services.exploration import Exploration
 from harness.races.services.site import MOST_ROWS, VALUES_FOR_A_ROW, Site
@@ -61,5 +63,12 @@ def explore(
             work.cancel()
             await asyncio.gather(work, return_exceptions=True)
 
-    found = {finding.scenario: finding for finding in (uvloop.run(watched()) if possible else ())}
+    try:
+        findings = uvloop.run(watched()) if possible else []
+    except BadInput as error:
+        if service is subject:
+            raise
+        why = f"{RAISED} an error when it was served: {str(error).splitlines()[-1].strip()[:200]}"
+        findings = [Finding(service.name, each.name, limits=[why]) for each in possible]
+    found = {finding.scenario: finding for finding in findings}
     return [found.get(each.name, Finding(service.name, each.name, limits=[NOT_FOR_SERVICES])) for each in scenarios]

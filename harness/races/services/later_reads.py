@@ -49,7 +49,7 @@ async def read_everywhere(schedule: Schedule, evidence: Evidence) -> str | None:
                     break
                 if is_second_try or not (has_changed or await _heals_in_memory(schedule, evidence, actor.name)):
                     return name
-        if not await moves.let_a_key_lapse(schedule):
+        if not await moves.let_a_key_lapse(schedule, 0.9 * schedule.site.workload.ttl.total_seconds()):
             break
     return None
 

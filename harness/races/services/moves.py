@@ -1,6 +1,7 @@
 """Which steps are possible in a schedule as it stands, and taking them."""
 
 import contextlib
+import math
 import time
 from collections.abc import Hashable
 
@@ -135,18 +136,17 @@ async def wind_up(schedule: Schedule) -> None:
     await calm_down(schedule)
 
 
-async def let_a_key_lapse(schedule: Schedule) -> bool:
-    """The first of those that would go before the TTL, such as a lock or a marker."""
-    limit_ms = schedule.site.workload.ttl.total_seconds() * 900
-    brief = {key: left for key, left in (await schedule.site.cache.keys()).items() if 0 <= left < limit_ms}
+async def let_a_key_lapse(schedule: Schedule, within_seconds: float = math.inf) -> bool:
+    """The first that would, such as a lock or a marker."""
+    brief = {key: left for key, left in (await schedule.site.cache.keys()).items() if 0 <= left < within_seconds * 1000}
     if brief:  # those that would go within the same second keep an order that every replay has
         await schedule.remove(min(_in_order(schedule, brief), key=lambda key: round(brief[key], -3)), "{} lapses")
     return bool(brief)
 
 
 def _in_order(schedule: Schedule, keys: dict[Key, int]) -> list[Key]:
-    changed = list(schedule.changed_at)
-    return sorted(keys, key=lambda key: (changed.index(key.name) if key.name in changed else len(changed), key))
+    """By their last change, since their names may be random."""
+    return sorted(keys, key=lambda key: (schedule.changed_at.get(key.name, 0), key))
 
 
 def _under_way(schedule: Schedule) -> list[Choice]:
