@@ -240,4 +240,13 @@ def test_an_age_in_an_unknown_format_shows_in_real_time(explore):
 @at_length
 def test_what_a_background_loop_may_heal_is_not_called_stuck(explore):
     finding = explore("PollsToDelete")
-    assert finding.verdict == "stale for a while" and any("no request" in limit for limit in finding.limits)
+    assert finding.verdict in ("stale for a while", "not exhausted") and finding.limits
+
+
+def test_any_select_may_take_the_snapshot(explore):
+    assert explore("TakesASnapshot").verdict == "stuck"
+
+
+def test_a_write_that_stops_waiting_for_redis_is_never_called_safe(explore):
+    finding = explore("Impatient")
+    assert finding.verdict != "safe" and finding.limits

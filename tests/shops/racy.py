@@ -226,6 +226,22 @@ class Revalidates(DeleteAfter):
         await super().invalidate(key)
 
 
+class TakesASnapshot(Versioned):
+    """Its transaction has a snapshot before it looks the version up."""
+
+    async def read(self, key):
+        async with self.database.acquire() as connection, connection.transaction(isolation="repeatable_read"):
+            await connection.execute("select set_config('app.tenant', '1', true)")
+            self.replica = connection
+            return await super().read(key)
+
+
+class Impatient(Versioned):
+    async def invalidate(self, key):
+        self.spawn(super().invalidate(key))
+        await asyncio.wait(self.tasks, timeout=0.06)
+
+
 class Polls(Versioned):
     async def start(self):
         self.spawn(self.poll())

@@ -14,7 +14,7 @@ from harness.races.services.habits import Habits
 from harness.races.services.requests import Request
 from harness.races.services.site import Site
 
-_SECONDS_FOR_A_SLEEPER = 1.5  # a request that makes no call for this long is taken to wait for another node
+_SECONDS_FOR_A_SLEEPER = 1.5  # a request that makes no call for this long may be waiting for a message
 _LEAST_DELAY = 0.004
 
 
@@ -74,7 +74,8 @@ class Actor:
         known = self._habits.reactions.setdefault(self.history, {})
         patience = self._habits.patience.get(self.kind, 0)
         if self._is_sleeping() and self.reaction() not in known:
-            await self._wait(max(patience, _SECONDS_FOR_A_SLEEPER), lambda: not self._is_sleeping())
+            seconds = 0 if self.number in self._gate.listeners else self._site.timeout
+            await self._wait(max(patience, seconds, _SECONDS_FOR_A_SLEEPER), lambda: not self._is_sleeping())
         if patience and self.reaction() not in known:  # a timer that has come before is given longer
             await self._wait(patience + bool(known), lambda: self.reaction() in known)
         if is_new := self.reaction() not in known:

@@ -52,15 +52,26 @@ def may_change(flight: Flight) -> bool:
     return not flight.statements or not all(map(_only_reads, sql_of(flight)))
 
 
-def concerns_nobody_else(flight: Flight, in_transaction: bool, has_changes: bool) -> bool:
-    """Of SQL. Inside a transaction even `SELECT 1` may take the snapshot, and its end matters if it has changes."""
-    return all(
-        _OF_THE_SESSION.match(part)
-        or _OF_THE_CATALOGUE.match(part)
-        or (_ENDS_A_TRANSACTION.match(part) and not has_changes)
-        or (_only_reads(part) and " from " not in part and not in_transaction)
-        for part in sql_of(flight)
-    )
+def concerns_nobody_else(flight: Flight, has_a_snapshot_to_take: bool, has_changes: bool) -> bool:
+    """Of SQL. Any SELECT may take a transaction's snapshot, and its end matters if it has changes."""
+
+    def is_private(part: str) -> bool:
+        if _ENDS_A_TRANSACTION.match(part):
+            return not has_changes
+        if not part.startswith(("select", "with")):
+            return bool(_OF_THE_SESSION.match(part))
+        reads_no_data = _OF_THE_CATALOGUE.match(part) or (_only_reads(part) and " from " not in part)
+        return bool(reads_no_data) and not has_a_snapshot_to_take
+
+    return all(map(is_private, sql_of(flight)))
+
+
+def begins(flight: Flight) -> bool:
+    return any(part.startswith(("begin", "start transaction")) for part in sql_of(flight))
+
+
+def is_of_the_catalogue(flight: Flight) -> bool:
+    return all(map(_OF_THE_CATALOGUE.match, sql_of(flight)))
 
 
 def blocks(flight: Flight) -> bool:

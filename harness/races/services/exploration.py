@@ -78,7 +78,7 @@ class Exploration:
         watched_until = habits.last_news + site.timeout
         if any(finding.races or not finding.limits for finding in self._findings.values()):
             if hopeful := [each for each in self._findings.values() if each.verdict != STUCK and not each.limits]:
-                await self._check_that_it_repeats_itself(hopeful)
+                await self._check_assumptions(hopeful)
             while time.monotonic() < watched_until and not site.gate.unexpected:
                 await asyncio.sleep(0.01)
         site.gate.check()
@@ -95,9 +95,10 @@ class Exploration:
         search.evidence.conclude(finding, site.service.promises)
         self._findings[scenario.name] = finding
 
-    async def _check_that_it_repeats_itself(self, findings: list[Finding]) -> None:
+    async def _check_assumptions(self, findings: list[Finding]) -> None:
         try:
             await rehearsal.repeats_itself(self._site, self._habits)
+            await rehearsal.waits_for_answers(self._site, self._habits)
             await rehearsal.hits_stay_alike(self._site, self._habits, self._site.timeout / 2)
         except CannotExplore as reason:
             await self._recover_from(reason)

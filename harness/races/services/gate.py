@@ -1,5 +1,6 @@
 """The tap of all nodes. It holds every call that could matter to another node, and every message."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +11,15 @@ from harness.proxy.postgres_link import PostgresFlight
 from harness.races.services import calls
 from harness.races.services.habits import LateCall
 
+_ISOLATION = re.compile(r"repeatable\s+read|serializable", re.IGNORECASE)
+
 
 @dataclass
 class Session:
     """On a connection to PostgreSQL."""
 
     in_transaction: bool = False
+    is_isolated: bool = False  # it has asked for more than READ COMMITTED
     has_changes: bool = False  # or locks, which the end of its transaction would pass on
     has_own_locks: bool = False  # advisory ones, which may outlast a transaction
 
@@ -114,7 +118,11 @@ class Gate:
         if flight.is_free or not flight.statements:
             return flight.is_free
         session = self.sessions.setdefault(flight.link, Session())
-        if calls.concerns_nobody_else(flight, session.in_transaction, session.has_changes or session.has_own_locks):
+        session.in_transaction |= calls.begins(flight)
+        session.is_isolated |= any(map(_ISOLATION.search, (each.sql for each in flight.statements)))
+        # A driver looks a type up only once, which as a step would make replays differ.
+        may_take_a_snapshot = session.in_transaction and (session.is_isolated or not calls.is_of_the_catalogue(flight))
+        if calls.concerns_nobody_else(flight, may_take_a_snapshot, session.has_changes or session.has_own_locks):
             return True
         session.has_changes |= calls.may_change(flight)
         session.has_own_locks |= any("advisory_lock" in part for part in calls.sql_of(flight))

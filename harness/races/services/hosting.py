@@ -1,6 +1,7 @@
 """Setting a service up for its exploration, and removing it however that ends."""
 
 import asyncio
+import re
 import secrets
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -68,7 +69,8 @@ def explore(
     except BadInput as error:
         if service is subject:
             raise
-        why = f"{RAISED} an error when it was served: {str(error).splitlines()[-1].strip()[:200]}"
+        said = re.search(r'answered 500: "(.*?)"?$', str(error), re.MULTILINE)  # or it failed as it started
+        why = f"{RAISED} {said[1] if said else str(error).splitlines()[-1].strip()}"[:200]
         findings = [Finding(service.name, each.name, limits=[why]) for each in possible]
     found = {finding.scenario: finding for finding in findings}
     return [found.get(each.name, Finding(service.name, each.name, limits=[NOT_FOR_SERVICES])) for each in scenarios]

@@ -21,6 +21,7 @@ from harness.races.services.habits import (
     Unrepeatable,
     WaitedInVain,
 )
+from harness.races.services.quiet import start_afresh
 from harness.races.services.schedule import LOSE, NEWCOMER, REFUSE, Schedule
 from harness.races.services.site import Site
 from harness.races.story import DELAY, Story
@@ -133,7 +134,10 @@ async def wind_up(schedule: Schedule) -> None:
     schedule.is_lenient = True
     for actor in schedule.actors.values():
         actor.is_dead = False
-    await calm_down(schedule)
+    try:
+        await calm_down(schedule)
+    except CannotExplore:
+        await start_afresh(schedule.site, schedule.habits)
 
 
 async def let_a_key_lapse(schedule: Schedule, within_seconds: float = math.inf) -> bool:

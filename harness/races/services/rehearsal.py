@@ -1,18 +1,23 @@
 """Requests in turn, before and after the search: what nodes remember, and whether they always do the same."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Hashable
 
 from harness.model.kinds import READ, WRITE
+from harness.races.habits import CannotExplore
 from harness.races.scenarios import SCENARIOS, Role
-from harness.races.services import moves
-from harness.races.services.habits import UNREPEATABLE, Habits, Unrepeatable
+from harness.races.services import calls, moves
+from harness.races.services.actor import Actor
+from harness.races.services.habits import UNREPEATABLE, Habits, NoSuchStep, Unrepeatable
+from harness.races.services.quiet import start_afresh
 from harness.races.services.schedule import NEWCOMER, Schedule
 from harness.races.services.site import Site
 
 SCENARIO = SCENARIOS["read_write"]
 _ROUNDS, _LEAST_ROUNDS, _READS_OF_ONE_KEY = 100, 5, 110
+_SECONDS_TO_HOLD, _MOST_HOLDS = 1, 10
 _AGES = "a read does something else once an entry is older or was read more often, which cannot be replayed"
 
 
@@ -72,6 +77,36 @@ async def hits_stay_alike(site: Site, habits: Habits, seconds: float) -> None:
             raise Unrepeatable(_AGES)
         if time.monotonic() > began + seconds + 1:
             break
+
+
+async def waits_for_answers(site: Site, habits: Habits) -> None:
+    """The search holds each call only briefly, so it cannot meet what a node does after a timeout of its own."""
+    schedule = await moves.begin(site, habits, SCENARIO, moves.COLD)
+    schedule.is_lenient, seconds = True, min(_SECONDS_TO_HOLD, site.timeout / 5)
+    for role in SCENARIO.roles:
+        await schedule.start(role, schedule.actors[role.name])
+    for _ in range(_MOST_HOLDS):
+        if not (busy := [actor for actor in schedule.alive() if actor.request]):
+            break
+        held = set(map(calls.shape, site.gate.calls))
+        await asyncio.sleep(seconds)
+        ended = [actor.request.task for actor in busy if actor.request and actor.has_answered]
+        if any(task and not task.exception() for task in ended) or set(map(calls.shape, site.gate.calls)) - held:
+            raise CannotExplore(f"it goes on without the answer to a call that takes {seconds:g} s")
+        if ended or site.gate.unexpected or any(call.link.is_closed for call in site.gate.calls):
+            await start_afresh(site, habits)  # it fails or tries again, as in cache_failure
+            return
+        for actor in busy:
+            await _make_a_call(schedule, actor)
+    await moves.wind_up(schedule)
+
+
+async def _make_a_call(schedule: Schedule, actor: Actor) -> None:
+    with contextlib.suppress(NoSuchStep):
+        for call in actor.calls[:1]:
+            await schedule.call(actor, call)
+        while actor.arrivals:
+            await schedule.deliver(actor, actor.arrivals[0])
 
 
 async def _cold_calls_of(schedule: Schedule, node: str) -> Hashable:

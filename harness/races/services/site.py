@@ -125,6 +125,8 @@ class Site:
         """It returns when these nodes sleep, nothing is in a socket, and each call is answered or waits for a lock."""
         gate, numbers, began = self.gate, list(nodes), time.monotonic()
         gate.attended = set(numbers)
+        for _ in range(_TURNS):  # a request or the closing of a connection may not have left the loop yet
+            await asyncio.sleep(0)
         while time.monotonic() < began + _SECONDS_TO_REST:
             events = self._events()
             is_calm = await self._servers_are_done(began)
