@@ -10,6 +10,7 @@ import pytest
 from harness.model.kinds import NONE, READ, WRITE
 from harness.model.layout import Layout
 from harness.proxy.matching import match
+from harness.proxy.missing import Accidents
 from harness.results import records
 from harness.results.records import PRIMARY, WireKind
 from harness.results.spool import CALL_ROW, OPERATION_ROW, WIRE_ROW
@@ -44,10 +45,12 @@ def change(at, command, key, **more):
     return call(WireKind.CHANGE, at, command, key, **more)
 
 
-def matched(ops, wire, crashes=()):
+def matched(ops, wire, **accidents):
     """The operations, and each command as (name, actor, user, item, version)."""
     operations = np.frombuffer(b"".join(ops), OPERATION_ROW).copy()
-    found = match(operations, np.frombuffer(b"".join(wire), WIRE_ROW).copy(), Layout("x", Workload()), crashes)
+    found = match(
+        operations, np.frombuffer(b"".join(wire), WIRE_ROW).copy(), Layout("x", Workload()), Accidents(**accidents)
+    )
     calls = pd.DataFrame(np.frombuffer(found.calls, CALL_ROW)).query(f"call != {records.LOAD}").sort_values("sent_ns")
     return operations, [
         (
@@ -108,6 +111,16 @@ def test_a_timer_belongs_to_its_write_and_dies_with_its_node():
     _, calls = matched(ops, wire, crashes=[(0, 2100 * MS)])
     assert {user for name, _, user, *_ in calls if name == "DEL"} == {0, 1, 2}
     assert [user for name, _, user, *_ in calls if name == "lost_timer"] == [3]
+
+
+def test_a_write_without_its_usual_command_during_an_outage_has_failed_in_the_client():
+    ops = [
+        op(WRITE, n, 10 * n, 10 * n + 5, user=n, version=2, write_id=2 * n + 2, commit=10 * n + 1) for n in range(12)
+    ]
+    usual, outages = [change(10 * n + 2, "DEL", n + 1) for n in range(11)], [(108 * MS, 200 * MS)]
+    assert matched(ops, usual, outages=outages)[1][11:] == [("its command", "writer", 11, 11, NONE)]
+    assert len(matched(ops, usual)[1]) == 11
+    assert len(matched(ops, usual[:5], outages=outages)[1]) == 5  # then writes do not always send one
 
 
 def test_a_read_is_put_down_to_memory_only_if_redis_told_its_node_nothing():

@@ -18,7 +18,7 @@ from harness.workload.yamlfile import Unquoted
 KEY, VALUE = "{key}", "{value}"
 GIVEN = ("PORT", "DATABASE_URL", "REPLICA_URL", "REDIS_URL", "KEYS", "TTL_SECONDS")
 MAX_LISTED_KEYS = 100_000
-_VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
+_VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?::?-([^}]*))?\}|[({])")
 _IN_CAPITALS = re.compile(r"\$([A-Z_][A-Z\d_]*\b|\{[A-Z_][A-Z\d_]*\})")
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d{1,2})?")
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -29,6 +29,10 @@ def expanded(text: str, variables: Mapping[str, str]) -> str:
     """As in a shell, but `$$` is a dollar sign and a variable that is not set is an error."""
 
     def value(match: re.Match[str]) -> str:
+        if match[0] in ("$(", "${"):
+            raise ValueError("only $NAME, ${NAME} and ${NAME:-default} are replaced; write $$ for a dollar sign")
+        if match[3] is not None:
+            return variables.get(match[2]) or match[3]
         if (name := match[1] or match[2]) and name not in variables:
             raise ValueError(f"the environment variable {name} is not set; write $$ for a dollar sign")
         return variables[name] if name else "$"
@@ -112,6 +116,10 @@ class Request(Section):
     def _names_its_row(self) -> Self:
         if self.body is not None and self.form:
             raise ValueError("has both json and form")
+        if isinstance(self.body, str) and re.match(r'\s*(\{\s*"|\[)', self.body):
+            raise ValueError('json: is one text; write it without quotes around it, like {price: "{value}"}')
+        if any(map(self.mentions, ("{{key}}", "{{value}}", "${key}", "${value}"))):
+            raise ValueError(f"write {KEY} and {VALUE} with single braces, and without a dollar sign")
         if not self.mentions(KEY):
             raise ValueError(f"needs {KEY} in its path, json, form or headers")
         return self
@@ -214,8 +222,10 @@ class ServiceFile(Section):
         for name, text in env.items():
             if name in GIVEN and text not in (f"${name}", f"${{{name}}}"):
                 raise ValueError(f"stalebench sets {name}; derive a variable of another name from it")
-            if not name or re.search(r"[=\0]", name) or "\0" in text:
-                raise ValueError(f"{name!r:.40} cannot be an environment variable")
+            if not re.fullmatch(r"[\w.-]+", name) or "\0" in text:
+                raise ValueError(
+                    f"{re.split('[=:]', name)[0]!r:.40} should be written like NAME: value, with the space"
+                )
             known[name] = expanded(text, known)
         return env
 

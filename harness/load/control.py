@@ -17,10 +17,13 @@ from harness.load.master import Master
 from harness.load.messages import Request
 from harness.model.layout import Layout
 from harness.probes import memory
+from harness.proxy.missing import Accidents
 from harness.results.facts import MemoryFacts, Observed, SampleFacts
 from harness.results.spool import Spool
 from harness.servers.addresses import Addresses
 from harness.servers.talking import talking_to
+from harness.workload.faults import Damage
+from harness.workload.schema import Workload
 
 Result = TypeVar("Result")
 
@@ -142,10 +145,13 @@ class Control(ABC):
     async def _remove(self) -> list[str]: ...
 
 
-def crashes_in(observed: Observed, start_ns: int) -> list[tuple[int, int]]:
-    """Each a node and a time."""
-    firings = [firing for worker in observed.workers for firing in worker.firings]
-    return [(firing.node, firing.start_ns + start_ns) for firing in firings if firing.node is not None]
+def accidents_in(observed: Observed, workload: Workload, start_ns: int) -> Accidents:
+    firings = [firing for worker in observed.workers for firing in worker.firings if firing.hit]
+    breaking = [each for each in firings if workload.faults[each.fault].behaviour.damage is Damage.FAILED_COMMANDS]
+    return Accidents(
+        crashes=[(firing.node, firing.start_ns + start_ns) for firing in firings if firing.node is not None],
+        outages=[(firing.start_ns + start_ns, firing.end_ns + start_ns) for firing in breaking],
+    )
 
 
 def versions_of(database: Any, redis_info: dict[str, Any]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from harness.seam.node import Injected
 from harness.seam.operations import InjectedRollback, Operation
 from harness.seam.pool import Pool
 from harness.service.requests import BadAnswer, Caller
-from harness.service.rows import Rows
+from harness.service.rows import Rows, is_doomed
 
 _FROM_A_GATEWAY = (502, 503, 504)  # which may have given up on a write that goes on
 
@@ -72,8 +72,9 @@ class HttpWrite(Operation):
         try:
             await self._send(self.node.rows.base + self.write_id)
         except Exception as error:
-            is_doomed = self.write_id % 2
-            raise (InjectedRollback(error) if is_doomed else self.node.explained(error, self.start_ns)) from None
+            raise (
+                InjectedRollback(error) if is_doomed(self.write_id) else self.node.explained(error, self.start_ns)
+            ) from None
 
     def _send(self, value: int) -> Awaitable[Any]:
         return self.node.caller.write(self.item, value, self.session)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.catalog.plan import Run
 from harness.catalog.services import Service
-from harness.load.control import Control, crashes_in, versions_of
+from harness.load.control import Control, accidents_in, versions_of
 from harness.load.master import Master
 from harness.load.messages import TakeServiceJob
 from harness.model.layout import Layout
@@ -65,7 +65,7 @@ class ServiceControl(Control):
         rows, trial, table = self._prepared.rows, self._prepared.trial, self._prepared.table
         operations, wire = spool.gather("operations", OPERATION_ROW, shifts), spool.gather("wire", WIRE_ROW, shifts)
         settled = settling.by_the_ledger(operations, wire, self._ledger, rows)
-        matched = match(operations, wire, self._layout, crashes_in(observed, shifts[0]))
+        matched = match(operations, wire, self._layout, accidents_in(observed, self.workload, shifts[0]))
         spool.add(0, Batch(b"", matched.calls, b""))
         spool.hits_are_seen = trial.loads_are_seen and matched.unclear_loads <= _MOST_UNCLEAR * len(operations)
         uses_redis = trial.uses_redis or any(worker.used_cache for worker in observed.workers)

@@ -82,7 +82,7 @@ class ServiceFleet:
                 yield f"node {node.number} of {failure}"
 
     def new_write(self, node: HttpNode, product: int, number: int, user: int, session: Session, kind: int) -> HttpWrite:
-        write_id = rows.write_id(number, is_doomed=self._faults.rolls_back())
+        write_id = rows.write_id(number, doomed=self._faults.rolls_back())
         if kind != EXTERNAL_WRITE:
             return HttpWrite(node, product, write_id, user, session, kind)
         write = ScriptsWrite(self._outsider, product, write_id, user, session, kind)

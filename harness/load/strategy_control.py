@@ -7,7 +7,7 @@ from typing import Any
 from harness.base.errors import Failure
 from harness.catalog.plan import Run
 from harness.catalog.specs import Spec
-from harness.load.control import Control, crashes_in, versions_of
+from harness.load.control import Control, accidents_in, versions_of
 from harness.load.master import Master
 from harness.load.messages import TakeJob
 from harness.model import tables
@@ -151,6 +151,6 @@ def add_library_calls(observed: Observed, spool: Spool, shifts: Sequence[int], l
     if observed.used_proxy:
         operations, calls = spool.gather("operations", OPERATION_ROW, shifts), spool.gather("calls", CALL_ROW, shifts)
         wire = spool.gather("wire", WIRE_ROW, shifts)
-        matched = library.match(operations, calls, wire, layout, crashes_in(observed, shifts[0]))
+        matched = library.match(operations, calls, wire, layout, accidents_in(observed, self.workload, shifts[0]))
         spool.add(0, Batch(b"", matched.tobytes(), b""))
         observed.calls = spool.calls

@@ -11,6 +11,7 @@ from harness.model.kinds import NONE
 from harness.model.layout import FIRST_WRITE_ID, Layout
 from harness.proxy.loaders import Load
 from harness.proxy.matching import find_places, ops_of, timeline_of
+from harness.proxy.missing import Accidents
 from harness.proxy.owners import Commits, Owners
 from harness.proxy.subjects import Subjects
 from harness.proxy.under_way import Op, UnderWay, WireCall
@@ -23,7 +24,7 @@ class _NamedSubjects(Subjects):
 
 
 def match(
-    operations: np.ndarray, calls: np.ndarray, wire: np.ndarray, layout: Layout, crashes: Sequence[tuple[int, int]]
+    operations: np.ndarray, calls: np.ndarray, wire: np.ndarray, layout: Layout, accidents: Accidents
 ) -> np.ndarray:
     """The rows to add to `calls`. It also corrects where the reads among `operations` found their values."""
     ops = ops_of(operations, layout)
@@ -32,7 +33,7 @@ def match(
     find_places(operations, ops, timeline, subjects, loads)
     not_by_the_library = np.isin(operations["found_in"], [IN_NODE, IN_SHARED_LOAD])
     operations["found_in"][not_by_the_library] = by_the_seam[not_by_the_library]
-    rows = np.frombuffer(Owners(timeline, subjects, Commits(ops), loads, crashes).calls(), calls.dtype)
+    rows = np.frombuffer(Owners(timeline, subjects, Commits(ops), loads, accidents).calls(), calls.dtype)
     return rows[rows["call"] != LOST_TIMER]  # the seam has recorded those
 
 

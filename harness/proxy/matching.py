@@ -12,6 +12,7 @@ import pandas as pd
 from harness.model.kinds import NONE, READS
 from harness.model.layout import Layout, subject_of
 from harness.proxy.loaders import Load, find_loads
+from harness.proxy.missing import Accidents
 from harness.proxy.owners import Commits, Owners
 from harness.proxy.subjects import Subjects
 from harness.proxy.under_way import Op, Timeline, WireCall
@@ -27,16 +28,16 @@ class Matched(NamedTuple):
     unclear_loads: int  # that may have been some read's
 
 
-def match(operations: np.ndarray, wire: np.ndarray, layout: Layout, crashes: Sequence[tuple[int, int]]) -> Matched:
+def match(operations: np.ndarray, wire: np.ndarray, layout: Layout, accidents: Accidents) -> Matched:
     """It fills in the `source`, `found_in` and `redis_key` of the reads among `operations`."""
     gc.disable()  # it would walk the millions of small objects again and again
     try:
-        return _match(operations, wire, layout, crashes)
+        return _match(operations, wire, layout, accidents)
     finally:
         gc.enable()
 
 
-def _match(operations: np.ndarray, wire: np.ndarray, layout: Layout, crashes: Sequence[tuple[int, int]]) -> Matched:
+def _match(operations: np.ndarray, wire: np.ndarray, layout: Layout, accidents: Accidents) -> Matched:
     ops = ops_of(operations, layout)
     began_ns = pd.Series(operations["start_ns"], operations["write_id"])[~np.isin(operations["op"], READS)]
     began_ns = began_ns[began_ns.index > 0].reindex(wire["write_id"], fill_value=NEVER).to_numpy()
@@ -47,7 +48,9 @@ def _match(operations: np.ndarray, wire: np.ndarray, layout: Layout, crashes: Se
         if load.by and load.by.is_read:
             operations["source"][load.by.row] = load.source
     find_places(operations, ops, timeline, subjects, loads)
-    return Matched(b"".join(map(_row_of, loads)) + Owners(timeline, subjects, commits, loads, crashes).calls(), unclear)
+    return Matched(
+        b"".join(map(_row_of, loads)) + Owners(timeline, subjects, commits, loads, accidents).calls(), unclear
+    )
 
 
 def timeline_of(ops: Sequence[Op], wire: np.ndarray) -> Timeline:

@@ -12,6 +12,7 @@ from operator import attrgetter
 
 from harness.model.kinds import NONE
 from harness.model.layout import FIRST_VERSION
+from harness.proxy import missing
 from harness.proxy.loaders import Load, RecentLoads
 from harness.proxy.subjects import Subjects
 from harness.proxy.under_way import Op, Timeline, UnderWay, WireCall
@@ -89,10 +90,9 @@ class Commits:
 class Owners:
     def __init__(
         self, timeline: Timeline, subjects: Subjects, commits: Commits, loads: Sequence[Load],
-        crashes: Sequence[tuple[int, int]],
+        accidents: missing.Accidents,
     ) -> None:  # fmt: skip
-        """`crashes` are each a node and a time."""
-        self._crashes = crashes
+        self._accidents = accidents
         self._timeline, self._subjects, self._commits, self._loads = timeline, subjects, commits, loads
         self._fills, self._others = bytearray(), bytearray()
         self._habits: defaultdict[tuple[int, bool], _Habit] = defaultdict(_Habit)
@@ -109,9 +109,10 @@ class Owners:
                 self._place(call, now, recent)
             elif call.kind == WireKind.MESSAGE:
                 self._message(call, now)
-        self._lost_timers()
-        writes = len(self._commits.by_id)
-        is_in_the_dark = self._unexplained > _SOME * writes and len(self._commands_of) < _NEARLY_ALL * writes
+        writes = [op for op in self._commits.by_id.values() if op.node >= 0]
+        self._others += b"".join(missing.lost_timers(writes, self._delays_ns, self._accidents))
+        self._others += b"".join(missing.failed_in_the_client(writes, self._commands_of, self._accidents))
+        is_in_the_dark = self._unexplained > _SOME * len(writes) and len(self._commands_of) < _NEARLY_ALL * len(writes)
         return bytes(self._others if is_in_the_dark else self._others + self._fills)
 
     def _learn_habits(self) -> None:
@@ -195,7 +196,8 @@ class Owners:
             self._unexplained += 1
             return
         earlier = self._commits.before(subjects[0], call.sent_ns, most=_WAITING_WRITES)
-        born_ns = max((ns for node, ns in self._crashes if node == call.node and ns < call.asked_ns), default=0)
+        crashes = self._accidents.crashes
+        born_ns = max((ns for node, ns in crashes if node == call.node and ns < call.asked_ns), default=0)
         own = [op for op in earlier if op.node == call.node and op.start_ns >= born_ns and op not in self._delays_ns]
         for write in [op for op in own if 0 < call.asked_ns - op.end_ns < habit.longest_delay_ns] or earlier[-1:]:
             self._invalidation(call, write, subjects[0], call.redis_key)
@@ -229,19 +231,3 @@ class Owners:
             records.MESSAGE, records.REDIS, call.result, NO_LOAD, call.node, NONE, NONE, b"", 0, subject, NONE,
             write.versions.get(subject, NONE) if write else NONE, NONE, call.asked_ns, call.handed_ns,
         )  # fmt: skip
-
-    def _lost_timers(self) -> None:
-        """If most writes are followed by a later command, one that had none and whose node died meanwhile lost it."""
-        writes = [op for op in self._commits.by_id.values() if op.is_ok and op.node >= 0]
-        if not self._crashes or len(self._delays_ns) <= len(writes) / 2:
-            return
-        longest_ns = sorted(self._delays_ns.values())[len(self._delays_ns) * 99 // 100]
-        for write in (op for op in writes if op not in self._delays_ns):
-            for died_ns in [
-                ns for node, ns in self._crashes if node == write.node and 0 <= ns - write.end_ns <= longest_ns
-            ][:1]:
-                for subject in write.versions:
-                    self._others += pack_call(
-                        records.LOST_TIMER, WRITER, records.APPLIED, NO_LOAD, write.node, write.user, write.write_id,
-                        b"", 0, subject, NONE, NONE, NONE, died_ns, died_ns,
-                    )  # fmt: skip

@@ -25,9 +25,13 @@ def whole(value: Any) -> int | None:
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 19 else None
 
 
-def write_id(number: int, is_doomed: bool = False) -> int:
+def write_id(number: int, doomed: bool = False) -> int:
     """The database refuses to commit an odd one."""
-    return 2 * number + is_doomed
+    return 2 * number + doomed
+
+
+def is_doomed(write_id: int) -> bool:
+    return write_id % 2 == 1
 
 
 @dataclass

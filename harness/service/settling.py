@@ -8,9 +8,9 @@ import numpy as np
 
 from harness.model.kinds import NONE, READS
 from harness.model.layout import FIRST_VERSION, FIRST_WRITE_ID
-from harness.results.records import DAMAGED, ERROR, NEVER_STARTED, OK, UNSETTLED, WireKind
+from harness.results.records import DAMAGED, ERROR, FAULT, NEVER_STARTED, OK, UNSETTLED, WireKind
 from harness.service.database import Entry
-from harness.service.rows import Rows
+from harness.service.rows import Rows, is_doomed
 
 _NEVER_COMMITTED = 2**30  # a version above all others
 
@@ -40,8 +40,9 @@ def by_the_ledger(operations: np.ndarray, wire: np.ndarray, ledger: Sequence[Ent
     for write_id, row in writes.items():
         write = operations[row]
         if write_id not in versions:
-            lost += write["outcome"] == OK
-            write["outcome"] = ERROR if write["outcome"] == OK else write["outcome"]
+            if write["outcome"] == OK:  # GraphQL, for one, answers a failure with 200
+                write["outcome"] = FAULT if is_doomed(write_id) else ERROR
+                lost += not is_doomed(write_id)
         elif write["outcome"] == OK:
             # From its answer on, its user may rely on it, whether or not it has committed by then.
             early += confirmed_ns.get(write_id, 0) > write["end_ns"]
