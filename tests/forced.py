@@ -189,7 +189,7 @@ class Play:
         self._recorder.wire += await self.fleet.proxy.take()
         spool.add(0, self._recorder.take())
         facts = self._facts(spool, await self.database.fetchval(tables.COUNT_COMMITS))
-        add_library_calls(facts.observed, spool, [self._start_ns], self.layout)
+        add_library_calls(facts.observed, spool, [self._start_ns], self.layout, self.workload)
         spool.finish([self._start_ns], self._evictions, self._start_ns)
         write_json(self._folder / FACTS, facts.model_dump(mode="json"))
         return Judged(self._folder)

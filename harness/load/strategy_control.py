@@ -21,6 +21,7 @@ from harness.results.spool import CALL_ROW, OPERATION_ROW, WIRE_ROW, Spool
 from harness.servers import guest_redis, keyspace, postgres, slot_warden
 from harness.servers.addresses import Addresses, redact
 from harness.servers.redis_watch import RedisWatch
+from harness.workload.schema import Workload
 
 
 class StrategyControl(Control):
@@ -62,7 +63,7 @@ class StrategyControl(Control):
         return self._do(self._database.fetchval(tables.COUNT_COMMITS), 60, "counting the commits")
 
     def complete(self, observed: Observed, spool: Spool, shifts: Sequence[int]) -> list[str]:
-        add_library_calls(observed, spool, shifts, self._layout)
+        add_library_calls(observed, spool, shifts, self._layout, self.workload)
         return []
 
     async def _create(self, addresses: Addresses) -> dict[str, str]:
@@ -147,10 +148,12 @@ class StrategyControl(Control):
         return []
 
 
-def add_library_calls(observed: Observed, spool: Spool, shifts: Sequence[int], layout: Layout) -> None:
+def add_library_calls(
+    observed: Observed, spool: Spool, shifts: Sequence[int], layout: Layout, workload: Workload
+) -> None:
     if observed.used_proxy:
         operations, calls = spool.gather("operations", OPERATION_ROW, shifts), spool.gather("calls", CALL_ROW, shifts)
         wire = spool.gather("wire", WIRE_ROW, shifts)
-        matched = library.match(operations, calls, wire, layout, accidents_in(observed, self.workload, shifts[0]))
+        matched = library.match(operations, calls, wire, layout, accidents_in(observed, workload, shifts[0]))
         spool.add(0, Batch(b"", matched.tobytes(), b""))
         observed.calls = spool.calls

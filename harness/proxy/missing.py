@@ -46,6 +46,6 @@ def failed_in_the_client(writes: Sequence[Op], had_commands: Collection[Op], acc
 def _rows(call: int, result: int, command: bytes, write: Op, sent_ns: int, done_ns: int) -> Iterator[bytes]:
     for subject in write.versions:
         yield pack_call(
-            call, WRITER, result, NO_LOAD, write.node, write.user, write.write_id, command, 0, subject, NONE, NONE, NONE,
-            sent_ns, done_ns,
+            call, WRITER, result, NO_LOAD, write.node, write.user, write.write_id, command, 0, subject, NONE, NONE,
+            NONE, sent_ns, done_ns,
         )  # fmt: skip
