@@ -7,6 +7,7 @@ from statistics import median, quantiles
 from time import monotonic_ns
 
 import hiredis
+import psutil
 import uvloop
 
 from benchmarks.common import report
@@ -50,13 +51,15 @@ def proxy():
     with Supervisor() as supervisor:
         servers = Servers(supervisor, ServerChoice())
         servers.wait()
-        direct, proxied = uvloop.run(_measure(servers.addresses))
+        direct, proxied, busy = uvloop.run(_measure(servers.addresses))
     for name, rounds in (("direct", direct), ("proxied", proxied)):
         medians, tails = sorted(each[49] for each in rounds), [each[98] for each in rounds]
         print(
             f"{name}: p50 {median(medians):.3f} ms ({medians[0]:.3f} to {medians[-1]:.3f}), p99 {median(tails):.2f} ms"
         )
     added = [ours[49] - theirs[49] for ours, theirs in zip(proxied, direct, strict=True)]
+    each_round = (f"{ms:.3f} ms at {share:.0f}%" for share, ms in sorted(zip(busy, added, strict=True)))
+    print("added in each round, by how busy the machine was:", ", ".join(each_round))
     report("Added by the proxy, p50", median(added), 0.15, 0.15, " ms")
 
 
@@ -69,16 +72,17 @@ def _commands(random):
 
 
 async def _measure(addresses):
-    """The percentiles of each round, for either way."""
+    """The percentiles of each round, for either way; and how busy the machine was in each proxied one."""
     rows = Rows(list(map(str, range(KEYS))), True, ["1"] * KEYS, BASE)
     process = ProxyProcess(Workload(), 0, partial(ServiceRecogniser, rows, TABLE))
     ports, urls = await process.call(Proxies.open, addresses)
     await process.call(Proxies.take_over, ports, 0, 0)
-    clock, random, taken_ms, results = Clock(), Random(0), [], ([], [])
+    clock, random, taken_ms, results, busy = Clock(), Random(0), [], ([], []), []
     ways = [[await Timing(taken_ms).connect(url) for _ in range(CONNECTIONS)] for url in (addresses.redis, urls.redis)]
     for _ in range(ROUNDS):
         commands = list(_commands(random))
         for connections, rounds in zip(ways, results, strict=True):
+            psutil.cpu_percent()
             start_ns = monotonic_ns()
             for place, (due_ns, command) in enumerate(commands):
                 await clock.until(start_ns + due_ns)
@@ -88,6 +92,7 @@ async def _measure(addresses):
                     await asyncio.sleep(0.01)
             rounds.append(quantiles(taken_ms, n=100))
             taken_ms.clear()
+        busy.append(psutil.cpu_percent())
         assert len(await process.call(Proxies.take)) >= RATE * WIRE_ROW.itemsize
     await process.close()
-    return results
+    return *results, busy
