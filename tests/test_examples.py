@@ -43,10 +43,10 @@ def shop(name):
     ("name", "verdict"),
     [
         ("cacheops", "stuck"),
-        ("cacheops_fixed", "safe"),
         ("cachalot", "stuck"),
         ("cache_manager", "stuck"),
         ("cache_manager_fixed", "safe"),
+        pytest.param("cacheops_fixed", "safe", marks=slow),
         pytest.param("cachalot_atomic", "stuck", marks=slow),
         pytest.param("cachalot_fixed", "safe", marks=slow),
         pytest.param("dogpile", "stuck", marks=slow),
