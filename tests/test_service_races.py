@@ -5,6 +5,7 @@ import os
 import secrets
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from datetime import timedelta
 from math import comb
@@ -20,7 +21,7 @@ from harness.catalog import plan, services
 from harness.catalog.service_file import Declared
 from harness.races import diagrams
 from harness.races.scenarios import SCENARIOS
-from harness.races.services import hosting
+from harness.races.services import clocks, hosting
 from harness.races.services.exploration import Exploration
 from harness.races.services.site import Site
 from harness.service.deployment import Deployment
@@ -250,3 +251,10 @@ def test_any_select_may_take_the_snapshot(explore):
 def test_a_write_that_stops_waiting_for_redis_is_never_called_safe(explore):
     finding = explore("Impatient")
     assert finding.verdict != "safe" and finding.limits
+
+
+@pytest.mark.parametrize("layout", ['"%Y-%m-%dT%H:%M:%S.123Z"', "%d %b %Y %H:%M:%S GMT", "{%s123}"])
+def test_a_time_in_an_entry_is_moved_back(layout):
+    now = time.time()
+    before, after = (time.strftime(layout, time.localtime(now - age)).encode() for age in (0, 90))
+    assert clocks.earlier(before, 90) == after

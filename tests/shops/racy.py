@@ -32,7 +32,7 @@ class DeleteAfter(Shop):
         return await self.cache.get(f"item:{key}") or await self.fill(f"item:{key}", key)
 
     async def fill(self, name, key):
-        await self.cache.set(name, body := await self.load(key), px=TTL_MS)
+        await self.cache.set(name, body := await self.load(key), px=round(TTL_MS * random.uniform(0.95, 1.05)))
         return body
 
     async def write(self, key, price):

@@ -9,6 +9,7 @@ from harness.servers.addresses import Addresses
 from harness.service import cache
 from harness.service.cache import Key
 
+_JITTER = 0.25
 _COUNTERS = re.compile(rb"(?:rdb_changes_since_last_save|expired_keys):(\d+)")
 _EACH_KEY = """
 local found = {}
@@ -49,14 +50,16 @@ class Cache:
     async def age(self, seconds: float) -> None:
         """As if all had been stored that long ago: TTLs are shorter, and the times in strings and hashes earlier."""
         for key, left_ms in (await self.keys()).items():
+            # TTLs are often jittered, so a key that is near its end gets its last second, in every replay alike.
+            age = left_ms / 1000 - 1 if abs(left_ms / 1000 - seconds) < _JITTER * seconds else seconds
             kind = await self._send(key, "TYPE")
-            if kind == b"string" and (value := await self._send(key, "GET")) != clocks.earlier(value, seconds):
-                await self._send(key, "SET", clocks.earlier(value, seconds), "KEEPTTL")
+            if kind == b"string" and (value := await self._send(key, "GET")) != clocks.earlier(value, age):
+                await self._send(key, "SET", clocks.earlier(value, age), "KEEPTTL")
             fields = await self._send(key, "HGETALL") if kind == b"hash" else []
             for name, value in zip(fields[::2], fields[1::2], strict=True):
-                await self._send(key, "HSET", name, clocks.earlier(value, seconds))
+                await self._send(key, "HSET", name, clocks.earlier(value, age))
             if left_ms >= 0:
-                await self._send(key, "PEXPIRE", round(left_ms - seconds * 1000))
+                await self._send(key, "PEXPIRE", round(left_ms - age * 1000))
 
     def _send(self, key: Key, command: str, *arguments: object) -> Awaitable[Any]:
         return self._redis.eval(_IN_A_DATABASE, 0, key.database, command, key.name, *arguments)

@@ -1,5 +1,6 @@
 """When a node reads its clock, as far as the times in its commands show that."""
 
+import calendar
 import re
 import struct
 import time
@@ -14,6 +15,7 @@ from harness.races.services import calls
 
 _DIGITS = re.compile(rb"(?<![\w.])(\d{10})(?:\.(\d+)|((?:\d{3}){0,3}))(?![0-9A-Za-z])")
 _FLOAT = re.compile(rb"\x41[\xd8-\xef].{6}", re.DOTALL)  # of seconds, as pickle and MessagePack write it
+_DATE = re.compile(rb"(?:\d{4}-\d\d-\d\d([T ])|\d\d [A-Z][a-z]{2} \d{4} )\d\d:\d\d:\d\d")  # of ISO, or of HTTP
 _NEAR_SECONDS = 2 * 86_400  # an expiry counts too
 _EXACT_DIGITS = 4  # after the second. With fewer, a time could be from either of two steps
 
@@ -70,7 +72,7 @@ def _is_near(moment: float) -> bool:
 
 
 def earlier(content: bytes, seconds: float) -> bytes:
-    """With the times in it moved back, as far as they are digits or floats. Its length stays the same."""
+    """With the times in it moved back, as far as they are digits, floats or dates. Its length stays the same."""
 
     def digits(match: re.Match[bytes]) -> bytes:
         whole = int(match[1])
@@ -80,4 +82,12 @@ def earlier(content: bytes, seconds: float) -> bytes:
         (moment,) = struct.unpack(">d", match[0])
         return struct.pack(">d", moment - round(seconds)) if _is_near(moment) else match[0]
 
-    return _FLOAT.sub(number, _DIGITS.sub(digits, content))
+    def date(match: re.Match[bytes]) -> bytes:
+        layout = f"%Y-%m-%d{match[1].decode()}%H:%M:%S" if match[1] else "%d %b %Y %H:%M:%S"
+        try:
+            moment = calendar.timegm(time.strptime(match[0].decode(), layout))
+        except ValueError:
+            return match[0]
+        return time.strftime(layout, time.gmtime(moment - round(seconds))).encode() if _is_near(moment) else match[0]
+
+    return _DATE.sub(date, _FLOAT.sub(number, _DIGITS.sub(digits, content)))

@@ -42,7 +42,7 @@ async def ages_of_note(site: Site, habits: Habits) -> list[float]:
     lives = {round(left / 1000) for left in (await site.cache.keys()).values() if left > 1500}
     lives = lives or {round(site.workload.ttl.total_seconds())}
     ways = {await _calls_of(schedule, NEWCOMER): 0.0}
-    for age in sorted({age for life in lives for age in (life * 6 // 10, life * 95 // 100, life - 1) if age}):
+    for age in sorted({age for life in lives for age in (life * 6 // 10, life - 1) if age}):
         ways.setdefault(await _calls_of(await moves.begin(site, habits, SCENARIO, moves.WARM, age), NEWCOMER), age)
     return [age for age in ways.values() if age]
 
