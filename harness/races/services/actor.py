@@ -75,7 +75,9 @@ class Actor:
         patience = self._habits.patience.get(self.kind, 0)
         if self._is_sleeping() and self.reaction() not in known:
             seconds = 0 if self.number in self._gate.listeners else self._site.timeout
-            await self._wait(max(patience, seconds, _SECONDS_FOR_A_SLEEPER), lambda: not self._is_sleeping())
+            await self._wait(
+                max(patience, seconds, _SECONDS_FOR_A_SLEEPER), lambda: self.has_answered or bool(self._held())
+            )
         if patience and self.reaction() not in known:  # a timer that has come before is given longer
             await self._wait(patience + bool(known), lambda: self.reaction() in known)
         if is_new := self.reaction() not in known:

@@ -189,6 +189,7 @@ async def _start(schedule: Schedule, role: Role) -> None:
 async def _take_first(schedule: Schedule, candidates: list[Choice]) -> bool:
     """A step that turns out to wait has still moved something, so the candidates must then be worked out anew."""
     if not candidates:
+        schedule.gate.check()  # its call may have come unexpectedly
         return False
     with contextlib.suppress(NoSuchStep):
         await take(schedule, candidates[0])
