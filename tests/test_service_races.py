@@ -98,9 +98,9 @@ def test_both_explorers_count_alike(find, servers, supervisor):
 
 def test_what_is_safe_here_has_no_stale_read_under_load(tmp_path):
     start = SHOP_COMMAND.replace("shop.py", "racy.py")
-    files = [service_file(tmp_path, way, {"WAY": way}, start=start) for way in ("Versioned", "DeleteAfter")]
+    files = [service_file(tmp_path, way, {"WAY": way}, start=start) for way in ("Versioned", "DeleteBefore")]
     result = bench(tmp_path, files, HEAVY | {"rate": 300, "keys": 10, "nodes": 2})
-    assert result["Versioned"]["stale"]["reads"] == 0 < result["DeleteAfter"]["stale"]["reads"]
+    assert result["Versioned"]["stale"]["reads"] == 0 < result["DeleteBefore"]["stale"]["reads"]
 
 
 def test_a_service_that_is_already_running_is_refused(tmp_path):

@@ -38,12 +38,16 @@ async def nodes_remember(site: Site, habits: Habits) -> bool:
 
 async def ages_of_note(site: Site, habits: Habits) -> list[float]:
     """One for each other way in which a read treats an old entry, as by refreshing it ahead of its end."""
+    miss = await _calls_of(await moves.begin(site, habits, SCENARIO, moves.COLD), NEWCOMER)
     schedule = await moves.begin(site, habits, SCENARIO, moves.WARM)
-    lives = {round(left / 1000) for left in (await site.cache.keys()).values() if left > 1500}
-    lives = lives or {round(site.workload.ttl.total_seconds())}
+    keys = await site.cache.keys()
+    lives = {round(left / 1000) for left in keys.values() if left > 1500} or {round(site.workload.ttl.total_seconds())}
     ways = {await _calls_of(schedule, NEWCOMER): 0.0}
     for age in sorted({age for life in lives for age in (life * 6 // 10, life - 1) if age}):
-        ways.setdefault(await _calls_of(await moves.begin(site, habits, SCENARIO, moves.WARM, age), NEWCOMER), age)
+        schedule = await moves.begin(site, habits, SCENARIO, moves.WARM, age)
+        has_lapsed = len(await site.cache.keys()) < len(keys)
+        if (way := await _calls_of(schedule, NEWCOMER)) != miss or not has_lapsed:  # or it is the cold start again
+            ways.setdefault(way, age)
     return [age for age in ways.values() if age]
 
 
