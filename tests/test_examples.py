@@ -52,7 +52,7 @@ def shop(name):
         pytest.param("dogpile", "stuck", marks=slow),
         pytest.param("dogpile_fixed", "safe", marks=slow),
         pytest.param("go_zero", "stuck", marks=slow),
-        pytest.param("go_zero_fixed", "safe", marks=[slow, pytest.mark.xfail(reason="its replays often differ")]),
+        pytest.param("go_zero_fixed", "safe", marks=slow),
         pytest.param("spring", "stuck", marks=slow),
         pytest.param("spring_settings", "stuck", marks=slow),
         pytest.param("spring_fixed", "safe", marks=slow),

@@ -140,3 +140,13 @@ def test_a_writer_may_join_a_load_from_before_its_write(lease_with):
             return await self.loads[query.key]
     """
     assert lease_with(methods, "read_own_write").verdict == "stale for a while"
+
+
+def test_a_statement_that_reads_and_waits_for_a_lock_is_noticed(lease_with):
+    methods = """
+        async def write(self, change):
+            async with change.transaction() as transaction:
+                await transaction.execute("SELECT version, pg_advisory_xact_lock(1) FROM products")
+            await self.cache.delete(change.key)
+    """
+    assert "old rows" in lease_with(methods, "two_products").limits[0]

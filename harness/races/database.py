@@ -6,8 +6,9 @@ from typing import Any
 
 from harness.model import tables
 from harness.model.layout import FIRST_VERSION
-from harness.races.habits import Habits
+from harness.races.habits import Blocked, Habits
 from harness.races.picks import Picks
+from harness.races.sql import OLD_SNAPSHOT, only_waits, parts_of
 from harness.races.stage import Stage
 from harness.results.records import REPLICA
 from harness.seam import operations
@@ -68,7 +69,7 @@ class Database:
         is_plain = step == operations.UPDATE_AND_COMMIT and not (stage.feed or stage.set_up_statements)
         if not (write and is_plain and self._commits is not None and not (write.over or write.has_committed)):
             self._commits = None
-            return await self._run_for_real(statement)
+            return await self._run_for_real(step, statement)
         self._commits += ((write.item, write.write_id),)
         if known := stage.updates.get(self._commits):
             self._unsent.append(tables.update(stage.layout, write.item, write.write_id))
@@ -76,15 +77,20 @@ class Database:
             write.note_commit()
         else:
             commits, self._commits = self._commits, None  # unless it succeeds
-            await self._run_for_real(statement)
+            await self._run_for_real(step, statement)
             stage.updates[commits], self._commits = (write.versions, write.value), commits
         return None
 
-    async def _run_for_real(self, statement: Callable[[], Awaitable[Any]]) -> Any:
+    async def _run_for_real(self, step: str, statement: Callable[[], Awaitable[Any]]) -> Any:
         self._stage.wrote_product |= bool(self.changes)
         while self._unsent:
             await self._stage.connections.primary.run("fetchrow", *self._unsent.pop(0))
-        return await (self._stage.unless_blocked(statement()) if self.may_lock else statement())
+        try:
+            return await (self._stage.unless_blocked(statement()) if self.may_lock else statement())
+        except Blocked:
+            if step not in operations.STEPS and not only_waits(parts_of(step)):
+                self._habits.limits.add(OLD_SNAPSHOT)
+            raise
 
     def committed(self, write: Write) -> None:
         self._values[write.item].append(write.value)

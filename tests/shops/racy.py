@@ -236,6 +236,24 @@ class TakesASnapshot(Versioned):
             return await super().read(key)
 
 
+class Locks(DeleteAfter):
+    """A miss and a write exclude each other, and the write deletes before its commit."""
+
+    async def fill(self, name, key):
+        async with self.database.acquire() as connection, connection.transaction(isolation=os.environ["ISOLATION"]):
+            await connection.execute("SELECT pg_advisory_xact_lock($1)", key)
+            self.replica = connection
+            return await super().fill(name, key)
+
+    async def write(self, key, price):
+        async with self.database.acquire() as connection, connection.transaction():
+            if "DIES" in os.environ:
+                connection.add_termination_listener(lambda _: os._exit(1))
+            await connection.execute("SELECT pg_advisory_xact_lock($1)", key)
+            await self.invalidate(key)
+            await connection.execute(UPDATE, key, price)
+
+
 class Impatient(Versioned):
     async def invalidate(self, key):
         self.spawn(super().invalidate(key))

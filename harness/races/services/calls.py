@@ -8,42 +8,29 @@ from typing import Any
 from harness.proxy.link import Flight
 from harness.proxy.postgres_link import PostgresFlight
 from harness.proxy.redis_link import RedisFlight
+from harness.races.sql import ENDS_A_TRANSACTION, LOCKS_OR_WRITES, OF_THE_SESSION, parts_of
 from harness.seam.commands import BLOCKING, CHANGE_NOTHING, SCRIPTS, keys_of
 
 DATABASE, ANY_KEY = b"\0database", b"\0any key"  # they stand beside Redis's keys
 
-_COMMENT = re.compile(r"--[^\n]*|/\*.*?\*/", re.DOTALL)
-_LITERAL = re.compile(r"'(?:[^']|'')*'|\w*\d\w*")
 _WORD_BEFORE_A_BRACKET = re.compile(r'(\w+)"?\s*\(')
 _PURE = re.compile(
     "select|from|join|on|using|where|and|or|not|in|any|all|as|exists|cast|count|min|max|sum|coalesce|lower|upper|"
     "version|current_schema|current_database|current_setting|to_regtype|(row_)?to_jsonb?|jsonb?_(agg|build_object)"
 )
-_LOCKS_OR_WRITES = re.compile(r"\b(for (no key |key )?(update|share)|into)\b")
-_OF_THE_SESSION = re.compile(
-    r"$|(begin|start transaction|set|show|reset|deallocate|savepoint|close all|unlisten \*)(?!\w)|select set_config\("
-)
 _OF_THE_CATALOGUE = re.compile(r"(select|with)\b.*\bfrom (pg_catalog\.)?pg_(type|namespace|attribute|class|range)\b")
-_ENDS_A_TRANSACTION = re.compile(r"(commit|rollback|end|abort|release|discard all)\b|select pg_advisory_unlock_all\(\)")
 _SUBSCRIBES = ("SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE")
 
 
-@lru_cache(maxsize=4096)
-def _parts(sql: str) -> tuple[str, ...]:
-    """Its statements, in lower case and without what differs from row to row."""
-    bare = _LITERAL.sub("?", _COMMENT.sub(" ", sql)).lower()
-    return tuple(" ".join(part.split()) for part in bare.split(";") if part.strip())
-
-
 def sql_of(flight: Flight) -> list[str]:
-    return [part for statement in flight.statements for part in _parts(statement.sql)]
+    return [part for statement in flight.statements for part in parts_of(statement.sql)]
 
 
 @lru_cache(maxsize=4096)
 def _only_reads(part: str) -> bool:
     calls_only_pure = all(map(_PURE.fullmatch, _WORD_BEFORE_A_BRACKET.findall(part)))
-    is_a_plain_select = part.startswith("select") and calls_only_pure and not _LOCKS_OR_WRITES.search(part)
-    return is_a_plain_select or bool(_OF_THE_SESSION.match(part) or _OF_THE_CATALOGUE.match(part))
+    is_a_plain_select = part.startswith("select") and calls_only_pure and not LOCKS_OR_WRITES.search(part)
+    return is_a_plain_select or bool(OF_THE_SESSION.match(part) or _OF_THE_CATALOGUE.match(part))
 
 
 def may_change(flight: Flight) -> bool:
@@ -56,10 +43,10 @@ def concerns_nobody_else(flight: Flight, has_a_snapshot_to_take: bool, has_chang
     """Of SQL. Any SELECT may take a transaction's snapshot, and its end matters if it has changes."""
 
     def is_private(part: str) -> bool:
-        if _ENDS_A_TRANSACTION.match(part):
+        if ENDS_A_TRANSACTION.match(part):
             return not has_changes
         if not part.startswith(("select", "with")):
-            return bool(_OF_THE_SESSION.match(part))
+            return bool(OF_THE_SESSION.match(part))
         reads_no_data = _OF_THE_CATALOGUE.match(part) or (_only_reads(part) and " from " not in part)
         return bool(reads_no_data) and not has_a_snapshot_to_take
 

@@ -87,11 +87,13 @@ class Exploration:
         site = self._site
         search = Search(site, self._habits, scenario, time.monotonic() + seconds, self._prune)
         finding = Finding(site.service.name, scenario.name)
+        self._habits.doubts.clear()
         try:
             await search.run(finding)
         except CannotExplore as reason:
             finding.limits.append(str(reason))
             await self._recover_from(reason)
+        finding.limits += sorted(self._habits.doubts)
         search.evidence.conclude(finding, site.service.promises)
         self._findings[scenario.name] = finding
 

@@ -11,7 +11,7 @@ from harness.proxy.postgres_link import PostgresFlight
 from harness.races.services import calls
 from harness.races.services.habits import LateCall
 
-_ISOLATION = re.compile(r"repeatable\s+read|serializable", re.IGNORECASE)
+_ISOLATION = re.compile(rb"repeatable[\s\\]+read|serializable", re.IGNORECASE)
 
 
 @dataclass
@@ -39,6 +39,7 @@ class Gate:
         self.listeners: set[int] = set()
         self.sessions: WeakKeyDictionary[Link, Session] = WeakKeyDictionary()
         self.events = 0
+        self.isolates_by_default = False
         self.is_notified = False  # some node has said LISTEN
         self.may_have_loose_ends = False  # PostgreSQL has been sent something whose answer is no flight
         self._going: set[Flight] = set()
@@ -115,11 +116,13 @@ class Gate:
         flight.send()
 
     def _is_free(self, flight: Flight) -> bool:
+        if flight.commands:
+            return flight.is_free
+        session = self.sessions.setdefault(flight.link, Session(is_isolated=self.isolates_by_default))
+        session.is_isolated |= bool(_ISOLATION.search(flight.request))  # also among the options of its handshake
         if flight.is_free or not flight.statements:
             return flight.is_free
-        session = self.sessions.setdefault(flight.link, Session())
         session.in_transaction |= calls.begins(flight)
-        session.is_isolated |= any(map(_ISOLATION.search, (each.sql for each in flight.statements)))
         # A driver looks a type up only once, which as a step would make replays differ.
         may_take_a_snapshot = session.in_transaction and (session.is_isolated or not calls.is_of_the_catalogue(flight))
         if calls.concerns_nobody_else(flight, may_take_a_snapshot, session.has_changes or session.has_own_locks):

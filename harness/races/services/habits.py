@@ -47,6 +47,7 @@ class Habits:
     patience: dict[int, float] = field(default_factory=dict)  # by kind of operation: how long to wait for its timers
     # By all that a node has been told: what it may then have under way, and how late each of those calls came.
     reactions: dict[Hashable, dict[Hashable, dict[Hashable, float]]] = field(default_factory=dict)
+    doubts: set[str] = field(default_factory=set)  # what the present scenario's search has met and cannot explore
     endless: set[Hashable] = field(default_factory=set)  # loops that wait for as long as it takes
     keys: dict[bytes, Use] = field(default_factory=dict)  # that steps have touched
     last_news: float = field(default_factory=time.monotonic)  # when a node last did what none had done before

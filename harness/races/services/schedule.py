@@ -18,6 +18,7 @@ from harness.races.services.habits import Disturbed, Habits, LateCall, NoSuchSte
 from harness.races.services.requests import Requests
 from harness.races.services.site import Row, Site
 from harness.races.services.words import Words
+from harness.races.sql import OLD_SNAPSHOT, only_waits
 from harness.races.steps import REDIS
 from harness.races.story import DELAY, Story
 from harness.results.records import CRASHED, ERROR, OK
@@ -142,6 +143,7 @@ class Schedule:
             self.ledger.close(actor.request, CRASHED)
         for link, session in list(self.gate.sessions.items()):
             if link.node == actor.number and session.holds_locks and not link.is_closed:
+                self.site.nodes[actor.number].may_have_ended = True  # some clients let that end their process
                 link.abort()
                 self.gate.may_have_loose_ends = True
                 self.database = self._changed(self.database, "crash", [calls.DATABASE])
@@ -169,6 +171,8 @@ class Schedule:
         self.gate.release(call)
         await self.site.come_to_rest([])
         if call in self.gate.at_a_server():
+            if not only_waits(calls.sql_of(call), self.gate.sessions[call.link].is_isolated):
+                self.habits.doubts.add(OLD_SNAPSHOT)
             raise NoSuchStep
         if call.commands:
             if isinstance(calls.reply(call), NoScriptError):  # Redis knows it from now on

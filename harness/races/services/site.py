@@ -2,17 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import asyncpg
 import psutil
 
-from harness.base.errors import Failure
 from harness.catalog.services import Service
 from harness.proxy.ports import Ports
-from harness.races.habits import CannotExplore
+from harness.races.habits import RAISED, CannotExplore
 from harness.races.services import rest
 from harness.races.services.cache import Cache
 from harness.races.services.gate import Gate
@@ -27,6 +26,7 @@ MOST_ROWS, VALUES_FOR_A_ROW = 2000, 3  # its first, and one for each of two writ
 _FEW_ROWS = 100  # a restart each time that these are used up would take too long
 _SECONDS_TO_REST, _SECONDS_BETWEEN_CENSUSES, _SECONDS_BEFORE_ASKING = 20, 1, 0.002
 _TURNS = 4  # of the loop, from a new connection to its first bytes
+_ISOLATES = "SELECT EXISTS (SELECT FROM pg_db_role_setting WHERE setconfig::text ~* 'repeatable read|serializable')"
 _BLOCKED = "SELECT count(DISTINCT pid) FROM pg_locks WHERE NOT granted"
 
 
@@ -41,7 +41,7 @@ class Node:
 
     def __init__(self, ports: Ports, instance: Instance) -> None:
         self.ports, self.instance = ports, instance
-        self.has_written = False
+        self.has_written = self.may_have_ended = False
         self._pids: list[int] = []
         self._counted_at = 0.0
 
@@ -52,8 +52,10 @@ class Node:
 
     def pids(self) -> list[int]:
         if time.monotonic() > self._counted_at + _SECONDS_BETWEEN_CENSUSES:
-            self.instance.check_alive(Failure)
             self._pids, self._counted_at = [each.pid for each in self.instance.processes()], time.monotonic()
+            if not self._pids and not self.may_have_ended:
+                self.may_have_ended = True
+                raise CannotExplore(f"{RAISED} an error that ended a node's process{self.last_words()}")
         return self._pids
 
 
@@ -81,16 +83,26 @@ class Site:
             await self._renew_rows()
         while len(self.nodes) > count:
             await self._stop(self.nodes.pop())
-        new = range(len(self.nodes), count)
+        await self._start(range(len(self.nodes), count))
+
+    async def _start(self, new: Sequence[int]) -> None:
+        """Each is one more node, or takes the place of one that has ended."""
         for number in new:
             urls = await (ports := Ports(number, self.gate)).open(self._database.addresses)
             log = self._logs / f"node-{number}.log"
-            self.nodes.append(Node(ports, Instance(self.service, "start", self.workload, urls, log)))
+            self.nodes[number : number + 1] = [Node(ports, Instance(self.service, "start", self.workload, urls, log))]
         self.gate.attended = set(new)
         await self.cache.empty()
         for number in new:
             self.nodes[number].caller = await self.nodes[number].instance.ready(self._meanings)
-        await self.come_to_rest(range(count))
+        await self.come_to_rest(range(len(self.nodes)))
+
+    async def _replace_ended_nodes(self) -> None:
+        for number, node in enumerate(self.nodes):
+            if node.may_have_ended and not node.instance.processes():
+                await self._stop(node)
+                await self._start([number])
+            node.may_have_ended = False
 
     def note(self, request: asyncio.Task[Any]) -> None:
         self.requests.add(request)
@@ -109,6 +121,7 @@ class Site:
     async def fresh_row(self, nodes_remember: bool) -> Row:
         """With an empty Redis. No node has seen the row, unless nodes are known to remember nothing."""
         self.gate.open()
+        await self._replace_ended_nodes()
         if not self._unused:
             count = len(self.nodes)
             if nodes_remember or len(self._rows) > _FEW_ROWS:
@@ -183,6 +196,7 @@ class Site:
         if not await self.write((row, row.values[0]) for row in self._rows):
             raise CannotExplore("a node keeps a lock on a row after its request has ended")
         await self._database.clear_ledger()
+        self.gate.isolates_by_default = await self._sql.fetchval(_ISOLATES)
         self._unused = self._rows[:0:-1]  # every node reads the first as it starts
         if not self._unused:
             raise CannotExplore(f"it needs two rows or more, and {self._table.name} has one")
