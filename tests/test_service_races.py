@@ -250,12 +250,12 @@ def test_any_select_may_take_the_snapshot(explore):
 
 @pytest.mark.parametrize(("isolation", "verdict"), [("read_committed", "safe"), ("repeatable_read", "not exhausted")])
 def test_a_snapshot_may_be_older_than_the_lock_that_it_waited_for(explore, isolation, verdict):
-    finding = explore("Locks", ISOLATION=isolation)
+    finding = explore("LocksInPostgres", ISOLATION=isolation)
     assert finding.verdict == verdict and all("snapshot" in limit for limit in finding.limits)
 
 
 def test_a_node_that_ends_when_it_is_cut_off_is_started_again(explore):
-    assert explore("Locks", "node_crash", ISOLATION="read_committed", DIES="1").verdict == "safe"
+    assert explore("LocksInPostgres", "node_crash", ISOLATION="read_committed", DIES="1").verdict == "safe"
 
 
 def test_a_write_that_stops_waiting_for_redis_is_never_called_safe(explore):

@@ -236,7 +236,7 @@ class TakesASnapshot(Versioned):
             return await super().read(key)
 
 
-class Locks(DeleteAfter):
+class LocksInPostgres(DeleteAfter):
     """A miss and a write exclude each other, and the write deletes before its commit."""
 
     async def fill(self, name, key):
