@@ -24,30 +24,27 @@ class NodeTap:
 
     def asked(self, flight: Flight) -> None:
         if (policy := self.policy) is None or flight.is_free:
-            return flight.send()
+            flight.send()
+            return
         if flight.commands:
             there, back = policy.stalls_for_cache(len(flight.commands))
         else:
             there, back = policy.stalls_for_database(len(flight.statements))
-        return (
-            self._after(there, lambda: self._send(policy, flight, back)) if there else self._send(policy, flight, back)
-        )
+        self._after(there, lambda: self._send(policy, flight, back))
 
     def answered(self, flight: Flight) -> None:
         if (policy := self.policy) is None or (flight.is_free and not getattr(flight, "committed", ())):
-            return flight.hand_over()
+            flight.hand_over()
+            return
         back, failure = self._on_the_way_back.pop(flight, (0, None))
         is_lost = False
         if flight.is_message and isinstance(flight, RedisFlight):
             back, is_lost = policy.stall_of_message_ns(), policy.faults.loses_message()
-        go_on = flight.fail if failure or is_lost else flight.hand_over
-        self._after(back, go_on) if back else go_on()
-        if (flight.commands and flight.commands[-1][0] not in CHANGE_NOTHING) or len(flight.commands) > 1:
+        self._after(back, flight.fail if failure or is_lost else flight.hand_over)
+        if any(command[0] not in CHANGE_NOTHING for command in flight.commands):
             self.changed_ns = flight.answered_ns
-        self._soon(
-            self._trace.note, policy.node, flight, flight.answered_ns + back, is_lost
-        )  # after the answer has gone
-        return None
+        # Tracing waits until the answer has gone out.
+        self._soon(self._trace.note, policy.node, flight, flight.answered_ns + back, is_lost)
 
     def lost(self, flight: Flight) -> None:
         self._on_the_way_back.pop(flight, None)
@@ -57,11 +54,14 @@ class NodeTap:
     def _send(self, policy: NodePolicy, flight: Flight, back: int) -> None:
         failure = policy.faults.cache_failure() if flight.commands else None
         if policy.dead or failure is CacheFailure.BEFORE_REDIS:
-            return flight.fail()
+            flight.fail()
+            return
         if back or failure:
             self._on_the_way_back[flight] = back, failure
-        return flight.send()
+        flight.send()
 
     def _after(self, stall_ns: int, go_on: Callable[[], None]) -> None:
-        assert self.policy
-        self.policy.clock.sleep(stall_ns).add_done_callback(lambda _: go_on())
+        if stall_ns and self.policy:
+            self.policy.clock.sleep(stall_ns).add_done_callback(lambda _: go_on())
+        else:
+            go_on()
