@@ -15,9 +15,6 @@ class Loads:
         self._column = re.compile(rf"(?<!\w){re.escape(column.replace(chr(34), chr(34) * 2))}(?!\w)|\*|json", re.I)
         self.is_one = lru_cache(maxsize=4096)(self._is_one)
 
-    def names_the_table(self, flight: Flight) -> bool:
-        return any(self._table.search(statement.sql) for statement in flight.statements)
-
     def are_in(self, flight: Flight) -> bool:
         return any(self.is_one(statement.sql) for statement in flight.statements)
 
